@@ -1,0 +1,70 @@
+#include "client/cli/output.h"
+
+#include <fmt/core.h>
+#include <google/protobuf/util/json_util.h>
+#include <google/protobuf/wrappers.pb.h>
+
+#include <array>
+#include <cstdio>
+
+namespace opkiln {
+
+void PrintLine(std::string_view text) {
+  const std::string line = Printable(text) + "\n";
+  std::fwrite(line.data(), 1, line.size(), stdout);
+  std::fflush(stdout);
+}
+
+void PrintTable(const std::vector<Strings>& rows) {
+  std::vector<size_t> widths;
+  for (const Strings& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  for (const Strings& row : rows) {
+    std::string line;
+    for (size_t i = 0; i + 1 < row.size(); ++i) line += fmt::format("{:{}}  ", row[i], widths[i]);
+    PrintLine(Trim(line + Join(Split(row.back(), "\n"), "\n" + std::string(line.size(), ' '))));
+  }
+}
+
+std::string ToJson(const google::protobuf::Message& message, bool indented) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.preserve_proto_field_names = true;
+  options.add_whitespace = indented;
+#if GOOGLE_PROTOBUF_VERSION < 5026000
+  options.always_print_primitive_fields = true;
+#else
+  options.always_print_fields_with_no_presence = true;
+#endif
+  std::string json;
+  return google::protobuf::util::MessageToJsonString(message, &json, options).ok()
+             ? std::string(Trim(json))
+             : "null";
+}
+
+std::string JsonObject(const std::vector<std::pair<std::string, std::string>>& fields) {
+  Strings members;
+  for (const auto& [name, text] : fields) {
+    google::protobuf::StringValue value;
+    value.set_value(text);
+    members.push_back(fmt::format("\"{}\":{}", name, ToJson(value)));
+  }
+  return "{" + Join(members, ",") + "}";
+}
+
+std::string HumanBytes(double bytes) {
+  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB"};
+  size_t unit = 0;
+  for (; bytes >= 1024 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
+  return fmt::format("{:.{}f} {}", bytes, unit == 0 ? 0 : 1, kUnits[unit]);
+}
+
+std::string HumanSeconds(double seconds) {
+  if (seconds < 120) return fmt::format("{:.0f} s", std::max(seconds, 0.0));
+  if (seconds < 7200) return fmt::format("{:.0f} min", seconds / 60);
+  if (seconds < 172800) return fmt::format("{:.0f} h", seconds / 3600);
+  return fmt::format("{:.0f} days", seconds / 86400);
+}
+
+}  // namespace opkiln

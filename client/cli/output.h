@@ -1,0 +1,39 @@
+#ifndef OPKILN_CLIENT_CLI_OUTPUT_H_
+#define OPKILN_CLIENT_CLI_OUTPUT_H_
+
+#include <google/protobuf/message.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "client/support/result.h"
+#include "client/support/text.h"
+
+namespace opkiln {
+
+// A line on standard output, with control characters escaped.
+void PrintLine(std::string_view text);
+
+// Columns two spaces apart. The last is not padded, and its further lines are
+// indented to it.
+void PrintTable(const std::vector<Strings>& rows);
+
+// With the field names of opkiln.proto, and also the fields that are unset.
+std::string ToJson(const google::protobuf::Message& message, bool indented = false);
+// A JSON object of strings, on one line.
+std::string JsonObject(const std::vector<std::pair<std::string, std::string>>& fields);
+
+std::string HumanBytes(double bytes);
+std::string HumanSeconds(double seconds);
+
+template <typename Message>
+Result<Message> Decode(const Result<std::string>& encoded) {
+  Message message;
+  if (message.ParseFromString(TRY(encoded))) return message;
+  return Fail(Code::kSystem, "cannot read the daemon's answer; run `opkiln stop` and try again");
+}
+
+}  // namespace opkiln
+
+#endif  // OPKILN_CLIENT_CLI_OUTPUT_H_

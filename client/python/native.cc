@@ -1,0 +1,151 @@
+// opkiln._native: the client library, on Python's stable ABI.
+
+#include <Python.h>
+
+#include <memory>
+
+#include "client/rpc/client.h"
+#include "client/rpc/drop_in.h"
+#include "client/rpc/progress_display.h"
+
+namespace opkiln {
+namespace {
+
+using Object = std::unique_ptr<PyObject, void (*)(PyObject*)>;
+
+Object Own(PyObject* object) { return {object, Py_DecRef}; }
+
+PyObject* ToPython(const std::string& text) {
+  return PyUnicode_DecodeFSDefaultAndSize(text.data(), static_cast<Py_ssize_t>(text.size()));
+}
+
+PyObject* ToPython(const Strings& texts) {
+  Object list = Own(PyList_New(0));
+  for (const std::string& text : texts) {
+    const Object item = Own(ToPython(text));
+    if (!list || !item || PyList_Append(list.get(), item.get()) != 0) return nullptr;
+  }
+  return list.release();
+}
+
+// These two are converters for "O&".
+int ToText(PyObject* object, void* into) {
+  const Object bytes = Own(PyUnicode_EncodeFSDefault(object));
+  if (!bytes) return 0;
+  static_cast<std::string*>(into)->assign(PyBytes_AsString(bytes.get()), PyBytes_Size(bytes.get()));
+  return 1;
+}
+
+int ToTexts(PyObject* object, void* into) {
+  const Py_ssize_t size = PySequence_Size(object);
+  for (Py_ssize_t i = 0; i < size; ++i) {
+    const Object item = Own(PySequence_GetItem(object, i));
+    if (!item || ToText(item.get(), &static_cast<Strings*>(into)->emplace_back()) == 0) return 0;
+  }
+  return size < 0 ? 0 : 1;
+}
+
+PyObject* Raise(const Error& error) {
+  // A signal handler's exception is on its way already.
+  if (error.code == Code::kInterrupted) return nullptr;
+  const Object package = Own(PyImport_ImportModule("opkiln"));
+  const Object type = Own(package ? PyObject_GetAttrString(package.get(), "BuildError") : nullptr);
+  const Object message = Own(type ? ToPython(Printable(error.message)) : nullptr);
+  if (message) PyErr_SetObject(type.get(), message.get());
+  return nullptr;
+}
+
+// Runs `call` with a client and without the GIL, which it takes back ten times a
+// second so that signal handlers run.
+template <typename T>
+Result<T> WithClient(const std::string& package, Environment environment,
+                     const std::function<Result<T>(const Client&)>& call) {
+  PyThreadState* thread = PyEval_SaveThread();
+  const auto interrupted = [&] {
+    PyEval_RestoreThread(thread);
+    const bool raised = PyErr_CheckSignals() != 0;
+    thread = PyEval_SaveThread();
+    return raised;
+  };
+  const Result<Client> client =
+      Client::Create(Package(package), std::move(environment), interrupted);
+  Result<T> result = client ? call(*client) : std::unexpected(client.error());
+  PyEval_RestoreThread(thread);
+  return result;
+}
+
+PyObject* Ask(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
+  static std::array names = {"package",     "method",    "op_file",
+                             "op_json",     "alias",     "alias_inputs",
+                             "gpus",        "cpu",       "target_file",
+                             "cached_only", "variables", static_cast<const char*>(nullptr)};
+  std::string package;
+  std::string method;
+  Request request;
+  int cached_only = 0;
+  Strings variables;
+  if (PyArg_ParseTupleAndKeywords(
+          args, keywords, "O&O&|$O&O&O&O&O&O&O&pO&", const_cast<char**>(names.data()), ToText,
+          &package, ToText, &method, ToText, &request.op_file, ToText, &request.op_json, ToText,
+          &request.alias, ToTexts, &request.alias_inputs, ToTexts, &request.gpus, ToText,
+          &request.cpu, ToText, &request.target_file, &cached_only, ToTexts, &variables) == 0) {
+    return nullptr;
+  }
+  request.cached_only = cached_only != 0;
+  Environment environment = ProcessEnvironment();
+  for (const std::string& variable : variables) {
+    environment[variable.substr(0, variable.find('='))] = After(variable, "=");
+  }
+  const Result<Answer> answer =
+      WithClient<Answer>(package, std::move(environment),
+                         [&](const Client& client) { return client.Ask(method, request); });
+  if (!answer && answer.error().code == Code::kNotCached) Py_RETURN_NONE;
+  if (!answer) return Raise(answer.error());
+  return Py_BuildValue("{sNsNsNsN}", "path", ToPython(answer->path), "commands",
+                       ToPython(answer->commands), "warnings", ToPython(answer->warnings),
+                       "cuda_arch_list", ToPython(answer->cuda_arch_list));
+}
+
+PyObject* Cpu(PyObject* /*module*/, PyObject* argument) {
+  std::string package;
+  if (ToText(argument, &package) == 0) return nullptr;
+  const auto cpu = WithClient<CpuInfo>(package, ProcessEnvironment(),
+                                       [](const Client& client) -> Result<CpuInfo> {
+                                         return DecodeCpu(TRY(client.Query("GetCpu", "")));
+                                       });
+  if (!cpu) return Raise(cpu.error());
+  return Py_BuildValue("(NNN)", ToPython(cpu->machine), ToPython(cpu->vendor),
+                       ToPython(cpu->features));
+}
+
+PyObject* DropIn(PyObject* /*module*/, PyObject* argument) {
+  std::string package;
+  if (ToText(argument, &package) == 0) return nullptr;
+  return ToPython(Assignments(DropInVariables(Package(package), ProcessEnvironment())));
+}
+
+PyObject* SayText(PyObject* /*module*/, PyObject* argument) {
+  std::string text;
+  if (ToText(argument, &text) == 0) return nullptr;
+  Say(text);
+  Py_RETURN_NONE;
+}
+
+}  // namespace
+}  // namespace opkiln
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): Python's rule.
+PyMODINIT_FUNC PyInit__native() {
+  // _native.pyi describes these.
+  static auto methods = std::to_array<PyMethodDef>({
+      {"ask", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(opkiln::Ask)),
+       METH_VARARGS | METH_KEYWORDS, nullptr},
+      {"cpu", opkiln::Cpu, METH_O, nullptr},
+      {"drop_in_variables", opkiln::DropIn, METH_O, nullptr},
+      {"say", opkiln::SayText, METH_O, nullptr},
+      {},
+  });
+  static PyModuleDef module = {
+      .m_base = PyModuleDef_HEAD_INIT, .m_name = "opkiln._native", .m_methods = methods.data()};
+  return PyModuleDef_Init(&module);
+}

@@ -1,0 +1,112 @@
+"""Answers DeepSpeed's questions about the hardware from the daemon's fingerprint."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import threading
+
+from . import _PACKAGE, BuildError, _native, _torch
+from ._deferred import defer
+from ._drop_in import called_by_deepspeed
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
+    from typing import Any
+
+_ARCH_LIST = "TORCH_CUDA_ARCH_LIST"
+_CPUINFO_ARCH = {"x86_64": "X86_64", "aarch64": "ARM_8", "ppc64le": "PPC_64"}
+_arch_list_lock = threading.RLock()
+
+
+@functools.cache
+def _quick_cpu_info() -> dict[str, Any] | None:
+    """The fields of py-cpuinfo's answer that DeepSpeed reads."""
+    try:
+        machine, vendor, features = _native.cpu(_PACKAGE)
+    except BuildError:
+        return None  # The build that follows reports it.
+    if machine not in _CPUINFO_ARCH:
+        return None
+    info: dict[str, Any] = {"arch": _CPUINFO_ARCH[machine], "flags": features}
+    if machine == "x86_64":
+        info["vendor_id_raw"] = vendor
+    return info
+
+
+def _answering_deepspeed(real: Callable[[], Any]) -> Callable[[], Any]:
+    def get_cpu_info() -> Any:
+        quick = _quick_cpu_info() if called_by_deepspeed() else None
+        return real() if quick is None else dict(quick)
+
+    return get_cpu_info
+
+
+def patch_cpuinfo(module: ModuleType) -> None:
+    """Makes an imported py-cpuinfo quick for DeepSpeed. Others get its full answer."""
+    real = getattr(module, "get_cpu_info", None)
+    if real is None:
+        return
+    quick = _answering_deepspeed(real)
+    for name, user in list(sys.modules.items()):
+        is_ours = user is module or name.startswith("deepspeed.")
+        if is_ours and getattr(user, "__dict__", {}).get("get_cpu_info") is real:
+            vars(user)["get_cpu_info"] = quick
+
+
+def defer_cpuinfo(module: ModuleType, run: Callable[[], None]) -> None:
+    """Puts off running py-cpuinfo, since even that starts two processes."""
+
+    def full_answer() -> Any:
+        complete()
+        return module.get_cpu_info()
+
+    complete = defer(module, run, get_cpu_info=_answering_deepspeed(full_answer))
+
+
+def defer_torch(module: ModuleType, run: Callable[[], None]) -> None:
+    """Puts off running torch's builder, whose imports take longer than 50 warm loads."""
+
+    def load(*args: Any, **kwargs: Any) -> Any:
+        if not args and called_by_deepspeed():
+            return _torch.serve("load", kwargs)
+        complete()
+        return module.load(*args, **kwargs)
+
+    def verify_ninja_availability() -> None:
+        if not called_by_deepspeed():
+            complete()
+            module.verify_ninja_availability()
+
+    complete = defer(module, run, load=load, verify_ninja_availability=verify_ninja_availability)
+
+
+def _with_narrowed_arch_list(jit_load: Callable[..., Any]) -> Callable[..., Any]:
+    """DeepSpeed turns bf16 off if any entry is below 8.0, and refuses some spellings."""
+
+    @functools.wraps(jit_load)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if not os.environ.get(_ARCH_LIST):
+            return jit_load(*args, **kwargs)
+        with _arch_list_lock:
+            original = os.environ[_ARCH_LIST]
+            answer = _native.ask(_PACKAGE, "Describe")
+            narrowed = answer["cuda_arch_list"] if answer else ""
+            os.environ[_ARCH_LIST] = narrowed.replace("a", "").replace("f", "") or original
+            _torch.arch_suffixes.entries = narrowed.replace("+PTX", "").split(";")
+            try:
+                return jit_load(*args, **kwargs)
+            finally:
+                _torch.arch_suffixes.entries = []
+                os.environ[_ARCH_LIST] = original
+
+    return wrapper
+
+
+def patch_builders(module: ModuleType) -> None:
+    builder = getattr(module, "CUDAOpBuilder", None)
+    if builder is not None:
+        builder.jit_load = _with_narrowed_arch_list(builder.jit_load)

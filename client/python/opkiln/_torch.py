@@ -1,0 +1,237 @@
+"""Serves torch's load() and load_inline() from the daemon."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import sys
+import threading
+
+from . import _PACKAGE, BuildError, _native
+from ._drop_in import called_by_deepspeed
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
+    from typing import Any
+
+_MODULE = "torch.utils.cpp_extension"
+_LISTS = (
+    "sources",
+    "extra_include_paths",
+    "extra_cflags",
+    "extra_cuda_cflags",
+    "extra_sycl_cflags",
+    "extra_ldflags",
+)
+# Arguments that change nothing about the library.
+_NOT_IN_ALIAS = ("verbose", "keep_intermediates", "use_pch", "is_python_module")
+
+
+class _ArchSuffixes(threading.local):
+    """The arch list's entries, as "9.0a", while a framework is shown them as "9.0"."""
+
+    def __init__(self) -> None:
+        self.entries: list[str] = []
+
+
+arch_suffixes = _ArchSuffixes()
+# Torch's own functions, once they are replaced.
+originals: dict[str, Callable[..., Any]] = {}
+# The version and path of each name's last load in this process.
+_loaded: dict[str, tuple[int, str]] = {}
+_in_torchs_builder = threading.local()
+
+
+def _normalized(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Copies the lists, which torch would change, without None and with absolute paths."""
+    result = {key: list(v) if isinstance(v, list) else v for key, v in arguments.items()}
+    for key in _LISTS:
+        values = result.get(key)
+        if values is None:
+            continue
+        if isinstance(values, (str, os.PathLike)):
+            values = [values]
+        result[key] = [os.fspath(v) for v in values if v is not None and os.fspath(v).strip()]
+        if key in _LISTS[:2]:
+            result[key] = [os.path.abspath(path.strip()) for path in result[key]]
+    if result.get("build_directory"):
+        result["build_directory"] = os.path.abspath(result["build_directory"])
+    return result
+
+
+def _restore_suffixes(arguments: dict[str, Any]) -> list[str]:
+    """Turns 9.0 back into 9.0a in the flags, and returns the variable that does the same."""
+    entries = os.environ.get("TORCH_CUDA_ARCH_LIST", "").split(";")
+    special = [entry for entry in arch_suffixes.entries if entry.endswith(("a", "f"))]
+    for entry in special:
+        plain, digits = entry[:-1], entry.replace(".", "")
+        entries = [entry if other.partition("+")[0] == plain else other for other in entries]
+        arguments["extra_cuda_cflags"] = [
+            f"-gencode=arch=compute_{digits},code=sm_{digits}"
+            if flag.endswith(f"code=sm_{digits[:-1]}")
+            else flag
+            for flag in arguments.get("extra_cuda_cflags") or []
+        ]
+    return ["TORCH_CUDA_ARCH_LIST=" + ";".join(entries)] if special else []
+
+
+def _module_state() -> object:
+    """What a script may have changed in torch's module. None if it replaced a function."""
+    module = sys.modules.get(_MODULE)
+    state = []
+    for name, value in vars(module).items() if module else ():
+        if name.isupper() and isinstance(value, (str, list, tuple, bool, type(None))):
+            state.append((name, value))
+        elif name.endswith(("flags", "paths", "library")) and callable(value):
+            if getattr(value, "__globals__", None) is not vars(module):
+                return None
+    return state
+
+
+def _find(function: str, arguments: dict[str, Any], *, cached_only: bool) -> _native.Answer | None:
+    """Asks by alias first, which spares a hit the import and the run of torch's builder."""
+    import torch
+
+    variables = _restore_suffixes(arguments)
+    state = _module_state()
+    alias = ""
+    if state is not None:
+        call = {key: value for key, value in arguments.items() if key not in _NOT_IN_ALIAS}
+        versions = (str(torch.__version__), torch.version.cuda, torch.version.hip, sys.version)
+        alias = ascii((function, call, state, versions, torch.__file__, sys.executable, _PACKAGE))
+        answer = _native.ask(_PACKAGE, "Build", alias=alias, variables=variables)
+        if answer is not None:
+            return answer
+
+    from . import _torch_flags
+
+    op_json, inputs = _torch_flags.describe_call(function, arguments, originals)
+    return _native.ask(
+        _PACKAGE,
+        "Build",
+        op_json=op_json,
+        alias=alias,
+        alias_inputs=inputs if alias else [],
+        cached_only=cached_only,
+        variables=variables,
+    )
+
+
+def _build(function: str, arguments: dict[str, Any]) -> tuple[str, _native.Answer]:
+    """Like torch, renames an op to NAME_v1 when this process has loaded other code as NAME."""
+    name = arguments["name"]
+
+    def find(version: int, *, cached_only: bool) -> tuple[str, _native.Answer | None]:
+        versioned = f"{name}_v{version}" if version else name
+        return versioned, _find(function, {**arguments, "name": versioned}, cached_only=cached_only)
+
+    version, path = _loaded.get(name, (0, ""))
+    versioned, answer = find(version, cached_only=bool(path))
+    if path and (answer is None or answer["path"] != path):
+        version += 1
+        versioned, answer = find(version, cached_only=False)
+    assert answer is not None
+    _loaded[name] = (version, answer["path"])
+    return versioned, answer
+
+
+def _copy_into(folder: str, library: str) -> None:
+    """By rename, since another process may have mapped what is there."""
+    import filecmp
+    import shutil
+
+    copy = os.path.join(folder, os.path.basename(library))
+    if os.path.exists(copy) and filecmp.cmp(library, copy, shallow=False):
+        return
+    os.makedirs(folder, exist_ok=True)
+    staged = f"{copy}.{os.urandom(8).hex()}"
+    shutil.copyfile(library, staged)
+    os.chmod(staged, os.stat(staged).st_mode | 0o100)
+    os.replace(staged, copy)
+
+
+def _use_torchs_builder(function: str, arguments: dict[str, Any], reason: str) -> Any:
+    from . import _torch_flags
+
+    _native.say(f"{arguments['name']} goes to torch's own builder: {reason}")
+    builder = originals.get(function) or getattr(importlib.import_module(_MODULE), function)
+    _in_torchs_builder.active = True
+    try:
+        return _torch_flags.call_with(builder, arguments)
+    finally:
+        _in_torchs_builder.active = False
+
+
+def serve(function: str, arguments: dict[str, Any]) -> Any:
+    """Does what torch's `function` does with these arguments."""
+    import torch
+
+    arguments = _normalized(arguments)
+    is_module = arguments.get("is_python_module", True)
+    if is_module and arguments.get("is_standalone"):
+        raise ValueError("is_standalone needs is_python_module=False")
+    try:
+        name, answer = _build(function, arguments)
+    except NotImplementedError as reason:
+        return _use_torchs_builder(function, arguments, str(reason))
+    except BuildError as error:
+        raise BuildError(f"Error building extension '{arguments['name']}': {error}") from None
+
+    path = answer["path"]
+    if arguments.get("verbose"):
+        for text in filter(None, [*answer["commands"], answer["warnings"].strip()]):
+            _native.say(text)
+    if arguments.get("build_directory"):
+        _copy_into(arguments["build_directory"], path)
+    if arguments.get("is_standalone"):
+        return path
+    if not is_module:
+        torch.ops.load_library(path)
+        return path
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _routed(function: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    code = original.__code__
+    names = code.co_varnames[: code.co_argcount]
+    required = names[: len(names) - len(original.__defaults__ or ())]
+
+    @functools.wraps(original)
+    def routed(*args: Any, **kwargs: Any) -> Any:
+        arguments = dict(zip(names, args), **kwargs)
+        well_formed = len(arguments) == len(args) + len(kwargs) and (
+            set(required) <= arguments.keys() <= set(names)
+        )
+        # Torch's own function raises the TypeError for a malformed call.
+        if not well_formed or getattr(_in_torchs_builder, "active", False):
+            return original(*args, **kwargs)
+        return serve(function, arguments)
+
+    return routed
+
+
+def patch(module: ModuleType) -> None:
+    """Routes torch's functions here."""
+    # _jit_compile serves those who took load() from torch before the patch.
+    for function in ("load", "load_inline", "_jit_compile"):
+        originals[function] = getattr(module, function)
+        setattr(module, function, _routed(function, originals[function]))
+
+    # DeepSpeed asks this before each load. No op needs ninja now, but torch's own
+    # builder and setup.py builds still do.
+    verify = module.verify_ninja_availability
+
+    @functools.wraps(verify)
+    def verify_ninja_availability() -> None:
+        if not called_by_deepspeed():
+            verify()
+
+    vars(module)["verify_ninja_availability"] = verify_ninja_availability

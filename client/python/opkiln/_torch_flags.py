@@ -1,0 +1,189 @@
+"""Gets an extension's flags from the installed torch, by letting it write its ninja file.
+
+The daemon also runs this file as a script, for `torch = true` in op.toml, with a
+Python that may not have opkiln. So it imports nothing of the package.
+
+What opkiln cannot reproduce raises NotImplementedError.
+"""
+
+from __future__ import annotations
+
+import inspect
+import json
+import logging
+import os
+import re
+import shlex
+import sys
+import tempfile
+import types
+from collections.abc import Callable, Mapping
+from typing import Any
+
+# Stands for the toolkit's folder. The daemon finds the real one, and adds its flags.
+_TOOLKIT = "/opkiln-toolkit"
+_QUIET = logging.Logger("opkiln", logging.CRITICAL)
+_SHELL_SYNTAX = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\$`])*"|([$`*?;&|<>]|(?<!\S)[~#])""")
+
+
+def call_with(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+    """Passes the arguments that this version of torch has."""
+    names = inspect.signature(function).parameters
+    return function(**{name: value for name, value in arguments.items() if name in names})
+
+
+def _private_copy(module: types.ModuleType, originals: Mapping[str, Any]) -> dict[str, Any]:
+    """The module's functions over globals of their own, so no other thread sees a change."""
+    scope = {**vars(module), **originals}
+    for name, value in scope.items():
+        if isinstance(value, types.FunctionType) and value.__globals__ is vars(module):
+            copy = types.FunctionType(
+                value.__code__, scope, name, value.__defaults__, value.__closure__
+            )
+            copy.__kwdefaults__ = value.__kwdefaults__
+            scope[name] = copy
+    scope.update(logger=_QUIET, print=lambda *args, **kwargs: None)
+    return scope
+
+
+def _words(text: str) -> list[str]:
+    """Splits as torch's shell would, without the flags that name the toolkit."""
+    # ninja reads each '$' before the shell does, even in quotes.
+    if "$" in text.replace("$$", "") or any(_SHELL_SYNTAX.findall(text.replace("$$", "$"))):
+        raise NotImplementedError("a flag needs a shell to expand it")
+    try:
+        words = shlex.split(text.replace("$$", "$"))
+    except ValueError as error:
+        raise NotImplementedError(f"its flags cannot be split: {error}") from None
+    kept: list[str] = []
+    for word in words:
+        if _TOOLKIT not in word:
+            kept.append(word)
+        elif not word.startswith("-"):
+            kept.pop()  # The -isystem before it.
+    return kept
+
+
+def _moved_toolkit(scope: dict[str, Any], rocm: bool) -> str:
+    """The toolkit's folder, if the script has set it in torch's module."""
+    current = scope.get("ROCM_HOME" if rocm else "CUDA_HOME")
+    found = scope["_find_rocm_home" if rocm else "_find_cuda_home"]()
+    return os.path.abspath(current) if current and current != found else ""
+
+
+def _describe(scope: dict[str, Any], call: dict[str, Any], folder: str) -> dict[str, Any]:
+    """Returns an Op of opkiln.proto for the arguments of torch's _jit_compile."""
+    import torch
+
+    sources = [call["sources"]] if isinstance(call["sources"], str) else call["sources"]
+    if call.get("with_sycl") or any(source.endswith(".sycl") for source in sources):
+        raise NotImplementedError("opkiln does not build SYCL")
+    rocm = torch.version.hip is not None
+    with_gpu = call.get("with_cuda")
+    if with_gpu is None:
+        with_gpu = any(source.endswith((".cu", ".cuh", ".hip")) for source in sources)
+    toolkit = _moved_toolkit(scope, rocm) if with_gpu else ""
+    scope.update(CUDA_HOME=_TOOLKIT, ROCM_HOME=_TOOLKIT, IS_HIP_EXTENSION=rocm)
+    # The daemon chooses GPU targets, unless the script has its own function for that.
+    for name, rest in (("_get_cuda_arch_flags", []), ("_get_rocm_arch_flags", ["-fno-gpu-rdc"])):
+        if getattr(scope[name], "__globals__", None) is scope:
+            scope[name] = lambda *args, rest=rest, **kwargs: list(rest)
+
+    arguments = {key: value or [] for key, value in call.items() if key.startswith("extra_")}
+    # Paths go apart from the flags, since ninja and a shell would misread some.
+    include_dirs = arguments.get("extra_include_paths", [])
+    ninja_file = os.path.join(folder, "build.ninja")
+    arguments = {
+        **{f"extra_{kind}flags": [] for kind in ("c", "cuda_c", "sycl_c", "ld")},
+        **arguments,
+        "extra_include_paths": [],
+        "path": ninja_file,
+        "name": "OPKILN_NAME",
+        "sources": ["op.cpp"],
+        "with_cuda": with_gpu,
+        "with_sycl": False,
+        "verbose": False,
+        "is_standalone": bool(call.get("is_standalone")),
+    }
+    arguments["extra_ldflags"] = call_with(scope["_prepare_ldflags"], arguments)
+    call_with(scope["_write_ninja_file_to_build_library"], arguments)
+    with open(ninja_file, encoding="utf-8") as file:
+        variables = dict(re.findall(r"^(\w+) = (.*)$", file.read(), re.MULTILINE))
+
+    def flags(*names: str) -> list[str]:
+        words = _words(" ".join(variables.get(name, "") for name in names))
+        return [
+            word.replace("OPKILN_NAME", call["name"])
+            for word in words
+            if call["name"] or "OPKILN_NAME" not in word
+        ]
+
+    gpu_flags = flags("cuda_cflags", "cuda_post_cflags")
+    if gpu_flags[:2] == ["-ccbin", os.environ.get("CC")]:
+        del gpu_flags[:2]  # The daemon reads CC itself.
+    return {
+        "name": call["name"],
+        "sources": [_source(path, folder) for path in sources],
+        "include_dirs": include_dirs,
+        "cxx_flags": flags("cflags", "post_cflags"),
+        "hip_flags" if rocm else "cuda_flags": gpu_flags,
+        "link_flags": flags("ldflags"),
+        "backend": ("BACKEND_ROCM" if rocm else "BACKEND_CUDA") if with_gpu else "BACKEND_CPU",
+        "executable": arguments["is_standalone"],
+        "toolkit": toolkit,
+        "torch": {
+            "package_dir": os.path.dirname(os.path.abspath(torch.__file__)),
+            "python": sys.executable,
+            "cuda_version": torch.version.cuda or "",
+            "hip_version": torch.version.hip or "",
+        },
+    }
+
+
+def _source(path: str, folder: str) -> dict[str, str]:
+    if os.path.dirname(path) != folder:
+        os.stat(path)  # For the FileNotFoundError that torch raises.
+        return {"path": os.path.abspath(path)}
+    with open(path, encoding="utf-8") as file:
+        return {"path": os.path.basename(path), "text": file.read()}
+
+
+def describe_call(
+    function: str, arguments: dict[str, Any], originals: Mapping[str, Any]
+) -> tuple[str, list[str]]:
+    """Returns the op that a call of torch's stands for, as JSON, and the files that say so."""
+    import torch.utils.cpp_extension as module
+
+    needed = ("_jit_compile", "_prepare_ldflags", "_write_ninja_file_to_build_library")
+    if not all(hasattr(module, name) for name in needed):
+        raise NotImplementedError("opkiln does not know the internals of this torch")
+    scope = _private_copy(module, originals)
+    signature = inspect.signature(scope["_jit_compile"])
+    scope["_jit_compile"] = lambda *args, **kwargs: signature.bind(*args, **kwargs).arguments
+    # It would delete a file in torch's own folder.
+    scope["remove_extension_h_precompiler_headers"] = lambda: None
+
+    own_folder = arguments.get("build_directory") or ""
+    call = {key: list(v) if isinstance(v, list) else v for key, v in arguments.items()}
+    with tempfile.TemporaryDirectory(prefix="opkiln-") as folder:
+        if function == "load_inline":
+            call = call_with(scope[function], {**call, "build_directory": folder, "use_pch": False})
+        op = _describe(scope, call, folder)
+    op["directory"] = own_folder
+    # Under torch an inline source lies in the build folder, and can include from it.
+    if own_folder and any('#include "' in source.get("text", "") for source in op["sources"]):
+        op["include_dirs"] = [own_folder, *op["include_dirs"]]
+    version_file = os.path.join(op["torch"]["package_dir"], "version.py")
+    return json.dumps(op), [module.__file__, version_file, __file__]
+
+
+def main(output: str, kind: str) -> None:
+    op_json, _ = describe_call("load", {"name": "", "sources": [], "with_cuda": kind == "gpu"}, {})
+    op = json.loads(op_json)
+    del op["backend"]
+    with open(output, "w", encoding="utf-8") as file:
+        json.dump(op, file)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,31 @@
+#ifndef OPKILN_CLIENT_RPC_CALL_H_
+#define OPKILN_CLIENT_RPC_CALL_H_
+
+#include <chrono>
+#include <functional>
+#include <string_view>
+
+#include "client/support/result.h"
+
+namespace opkiln {
+
+// How long to wait for the daemon.
+struct Patience {
+  // Fails with kSilent after this long without a byte. Zero is forever.
+  std::chrono::seconds silence{0};
+  // Asked ten times a second and after each signal. True gives kInterrupted.
+  std::function<bool()> interrupted;
+};
+
+// One gRPC call of opkiln.v1.Opkiln on a new, non-blocking connection, made on
+// the calling thread. A lost connection gives kUnavailable.
+//
+// This is gRPC over libnghttp2 instead of grpc++, because it runs inside
+// training processes: those fork, so it must start no thread, and grpc++ takes
+// 10 ms to start where a whole call takes 0.2 ms here.
+Result<> Call(int socket, std::string_view method, std::string_view request,
+              const Patience& patience, const std::function<void(std::string_view)>& on_message);
+
+}  // namespace opkiln
+
+#endif  // OPKILN_CLIENT_RPC_CALL_H_

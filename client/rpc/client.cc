@@ -1,0 +1,165 @@
+#include "client/rpc/client.h"
+
+#include <link.h>
+
+#include "client/rpc/daemon_control.h"
+#include "client/rpc/progress_display.h"
+#include "client/support/files.h"
+#include "client/support/process.h"
+
+namespace opkiln {
+namespace {
+
+// How many daemons may be lost during one request.
+constexpr int kMaxLostDaemons = 20;
+
+std::string LoadedLibstdcxx() {
+  std::string path;
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, size_t, void* found) {
+        if (!BaseName(library->dlpi_name).starts_with("libstdc++.so")) return 0;
+        *static_cast<std::string*>(found) = Absolute(library->dlpi_name);
+        return 1;
+      },
+      &path);
+  return path;
+}
+
+RequestContext ContextOf(const Environment& environment) {
+  return {.environment = AllowedVariables(environment),
+          .view = ViewId::OfThisProcess(),
+          .job = std::string(Get(environment, "SLURM_JOB_ID")),
+          .cgroup = ReadFile("/proc/self/cgroup").value_or(""),
+          .libstdcxx = LoadedLibstdcxx()};
+}
+
+bool FailedWith(const auto& result, Code code) { return !result && result.error().code == code; }
+
+}  // namespace
+
+Result<Client> Client::Create(Package package, Environment environment,
+                              std::function<bool()> interrupted) {
+  const Settings settings = TRY(Settings::From(environment));
+  Home home = TRY(Home::Find(settings, environment));
+  return Client(std::move(package), std::move(environment), std::move(home),
+                {.silence = settings.response_timeout, .interrupted = std::move(interrupted)});
+}
+
+Result<> Client::WithInstance(const Instance& instance, const Exchange& exchange) const {
+  for (int lost = 0;;) {
+    Result<Fd> socket = instance.Connect();
+    if (socket && !*socket) socket = ConnectOrStart(instance, package_, environment_, patience_);
+    // Noted before the wait, so that no rank kills the daemon that another rank
+    // has just started in place of a hung one.
+    const std::optional<pid_t> daemon = instance.Daemon();
+    const Result<> served = socket ? exchange(socket->get()) : std::unexpected(socket.error());
+
+    if (FailedWith(served, Code::kNeedMounts) || FailedWith(served, Code::kNeedGpus)) continue;
+    if (FailedWith(served, Code::kSilent)) {
+      Say(served.error().message + "; replacing it");
+      // One that cannot be killed is passed over like one of another view.
+      if (daemon && !KillDaemon(instance, *daemon)) return Fail(Code::kOtherView, "");
+    } else if (!FailedWith(served, Code::kUnavailable)) {
+      return served;
+    }
+    if (++lost == kMaxLostDaemons) {
+      return Fail(Code::kUnavailable, "gave up after " + std::to_string(lost) + " tries: " +
+                                          served.error().message + ". See " + instance.log());
+    }
+    // Gives a daemon that is stopping the time to do so.
+    if (daemon && lost > 1) AwaitExit(instance, *daemon, std::chrono::seconds(1));
+  }
+}
+
+Result<> Client::WithDaemon(const Exchange& exchange) const {
+  for (int number = 0; number < Home::kMaxInstances; ++number) {
+    Result<> served = WithInstance(home_.instance(number), exchange);
+    if (!FailedWith(served, Code::kOtherView)) return served;
+  }
+  return Fail(Code::kSystem, "none of the " + std::to_string(Home::kMaxInstances) + " daemons in " +
+                                 home_.folder() + " sees this process's files; run `opkiln stop`");
+}
+
+Result<std::string> Client::ProbeGpus() const {
+  const Finished finished = TRY(RunCommand({
+      .argv = {package_.gpu_probe()},
+      .environment = {"LD_LIBRARY_PATH=" + std::string(Get(environment_, "LD_LIBRARY_PATH"))},
+      .timeout = std::chrono::minutes(1),
+      .with_errors = false,
+      .cancelled = patience_.interrupted,
+  }));
+  if (finished.status != 0) {
+    return Fail(Code::kToolchain, "the GPU driver did not answer; name the GPU with --gpu");
+  }
+  return finished.output;
+}
+
+Result<Answer> Client::Ask(std::string_view method, const Request& request) const {
+  RequestContext context = ContextOf(environment_);
+  Result<Answer> answer;
+  TRY(WithDaemon([&](int socket) -> Result<> {
+    answer = Fail(Code::kUnavailable, "the daemon sent no answer");
+    ProgressDisplay display;
+    TRY(Call(socket, method, EncodeRequest(request, context), patience_, [&](auto message) {
+      Event event = DecodeEvent(message);
+      if (const auto* progress = std::get_if<Progress>(&event)) return display.Show(*progress);
+      answer = std::get<Result<Answer>>(std::move(event));
+    }));
+    if (answer) return {};
+    if (answer.error().code == Code::kNeedMounts) {
+      if (context.mounts) return Fail(Code::kSystem, "cannot read /proc/self/mountinfo");
+      context.mounts = TRY(ReadFile("/proc/self/mountinfo"));
+    } else if (answer.error().code == Code::kNeedGpus) {
+      if (context.gpu_report) return Fail(Code::kToolchain, answer.error().message);
+      context.gpu_report = TRY(ProbeGpus());
+    }
+    return std::unexpected(answer.error());
+  }));
+  for (const std::string& note : answer->notes) Say(note);
+  return answer;
+}
+
+Result<std::string> Client::Unary(int socket, std::string_view method,
+                                  std::string_view request) const {
+  std::string response;
+  TRY(Call(socket, method, request, patience_, [&](auto message) { response = message; }));
+  return response;
+}
+
+Result<std::string> Client::Query(std::string_view method, std::string_view request) const {
+  std::string response;
+  TRY(WithDaemon([&](int socket) -> Result<> {
+    response = TRY(Unary(socket, method, request));
+    return {};
+  }));
+  return response;
+}
+
+Result<std::string> Client::Query(const Instance& instance, std::string_view method,
+                                  std::string_view request) const {
+  const Fd socket = TRY(instance.Connect());
+  if (!socket) return Fail(Code::kUnavailable, "no daemon listens on " + instance.socket());
+  return Unary(socket.get(), method, request);
+}
+
+std::vector<Instance> Client::Running() const {
+  std::vector<Instance> running;
+  for (int number = 0; number < Home::kMaxInstances; ++number) {
+    if (Instance instance = home_.instance(number); instance.Daemon()) {
+      running.push_back(std::move(instance));
+    }
+  }
+  return running;
+}
+
+Result<> Client::Stop(const Instance& instance) const {
+  const std::optional<pid_t> daemon = instance.Daemon();
+  if (!daemon) return {};
+  const bool silent = FailedWith(Query(instance, "Stop", ""), Code::kSilent);
+  if (!silent && AwaitExit(instance, *daemon, std::chrono::seconds(15))) return {};
+  if (KillDaemon(instance, *daemon)) return {};
+  return Fail(Code::kSystem, "the daemon of " + instance.folder() +
+                                 " neither stops nor dies; it may wait for a hung file system");
+}
+
+}  // namespace opkiln

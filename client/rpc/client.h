@@ -1,0 +1,68 @@
+#ifndef OPKILN_CLIENT_RPC_CLIENT_H_
+#define OPKILN_CLIENT_RPC_CLIENT_H_
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "client/rpc/call.h"
+#include "client/rpc/messages.h"
+#include "client/support/home.h"
+#include "client/support/package.h"
+
+namespace opkiln {
+
+// Talks to this user's daemon. It starts one when none answers, replaces one
+// that died or hangs, and turns to another when one sees other files.
+//
+// It starts no thread and holds no descriptor between calls, so it survives
+// fork(). Calls may be made from several threads.
+class Client {
+ public:
+  // `interrupted` is as in Patience.
+  static Result<Client> Create(Package package, Environment environment,
+                               std::function<bool()> interrupted = {});
+
+  // `method` is Build, Check or Describe. Shows progress and notes on standard
+  // error.
+  Result<Answer> Ask(std::string_view method, const Request& request) const;
+
+  // A unary call, with encoded messages.
+  Result<std::string> Query(std::string_view method, std::string_view request) const;
+  // The same to one instance. Starts no daemon.
+  Result<std::string> Query(const Instance& instance, std::string_view method,
+                            std::string_view request) const;
+
+  // The home's instances that have a daemon.
+  std::vector<Instance> Running() const;
+
+  // Returns when the daemon has exited.
+  Result<> Stop(const Instance& instance) const;
+
+  const Home& home() const { return home_; }
+
+ private:
+  using Exchange = std::function<Result<>(int socket)>;
+
+  Client(Package package, Environment environment, Home home, Patience patience)
+      : package_(std::move(package)),
+        environment_(std::move(environment)),
+        home_(std::move(home)),
+        patience_(std::move(patience)) {}
+
+  // Runs `exchange` on new connections until a daemon has served it.
+  Result<> WithDaemon(const Exchange& exchange) const;
+  Result<> WithInstance(const Instance& instance, const Exchange& exchange) const;
+  Result<std::string> Unary(int socket, std::string_view method, std::string_view request) const;
+  Result<std::string> ProbeGpus() const;
+
+  Package package_;
+  Environment environment_;
+  Home home_;
+  Patience patience_;
+};
+
+}  // namespace opkiln
+
+#endif  // OPKILN_CLIENT_RPC_CLIENT_H_

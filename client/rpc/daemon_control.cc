@@ -1,0 +1,74 @@
+#include "client/rpc/daemon_control.h"
+
+#include <poll.h>
+
+#include <csignal>
+
+#include "client/support/process.h"
+
+namespace opkiln {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kPause = 2ms;
+// After this a starter counts as stuck. The daemon's own lock keeps it single.
+constexpr auto kStarterTimeout = 2s;
+
+void Pause() { poll(nullptr, 0, kPause.count()); }
+
+// Returns when the socket listens. The daemon's first process does no more.
+Result<> Launch(const Instance& instance, const Package& package, const Environment& environment,
+                const Patience& patience) {
+  const Finished finished = TRY(RunCommand({
+      .argv = {package.daemon(), "--detach", instance.folder()},
+      .environment = Assignments(SettingVariables(environment)),
+      .timeout = patience.silence,
+      .cancelled = patience.interrupted,
+  }));
+  if (finished.status == 0) return {};
+  if (finished.output.empty()) return Fail(Code::kUnavailable, "the daemon died while starting");
+  return Fail(Code::kSystem, "cannot start the daemon: " + std::string(Trim(finished.output)));
+}
+
+}  // namespace
+
+Result<Fd> ConnectOrStart(const Instance& instance, const Package& package,
+                          const Environment& environment, const Patience& patience) {
+  TRY(instance.Prepare());
+  bool launched = false;
+  for (auto waited = 0ms;; waited += kPause) {
+    if (Fd socket = TRY(instance.Connect())) return socket;
+    if (!instance.Daemon()) {
+      if (launched) return Fail(Code::kUnavailable, "the daemon exited at once");
+      const Fd starter = TRY(instance.LockAsStarter());
+      if ((starter || waited > kStarterTimeout) && !instance.Daemon()) {
+        TRY(Launch(instance, package, environment, patience));
+        launched = true;
+        continue;
+      }
+    }
+    if (patience.interrupted && patience.interrupted()) {
+      return Fail(Code::kInterrupted, "interrupted");
+    }
+    if (patience.silence > 0s && waited > patience.silence + kStarterTimeout) {
+      return Fail(Code::kSilent, "the daemon accepts no connection");
+    }
+    Pause();
+  }
+}
+
+bool AwaitExit(const Instance& instance, pid_t daemon, std::chrono::seconds timeout) {
+  for (auto waited = 0ms; instance.Daemon() == daemon; waited += kPause) {
+    if (waited > timeout) return false;
+    Pause();
+  }
+  return true;
+}
+
+bool KillDaemon(const Instance& instance, pid_t daemon) {
+  if (instance.Daemon() != daemon) return true;
+  return daemon > 0 && kill(daemon, SIGKILL) == 0 && AwaitExit(instance, daemon, 5s);
+}
+
+}  // namespace opkiln

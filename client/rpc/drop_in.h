@@ -1,0 +1,16 @@
+#ifndef OPKILN_CLIENT_RPC_DROP_IN_H_
+#define OPKILN_CLIENT_RPC_DROP_IN_H_
+
+#include "client/support/environment.h"
+#include "client/support/package.h"
+
+namespace opkiln {
+
+// The variables to set so that each Python process started from `environment`
+// runs the hook. Settings are repeated as PYTHON_OPKILN_*, because DeepSpeed's
+// launcher forwards PYTHON* to other nodes and not OPKILN_*.
+Environment DropInVariables(const Package& package, const Environment& environment);
+
+}  // namespace opkiln
+
+#endif  // OPKILN_CLIENT_RPC_DROP_IN_H_

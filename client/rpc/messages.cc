@@ -1,0 +1,232 @@
+#include "client/rpc/messages.h"
+
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
+
+// For its field numbers alone: nothing here needs libprotobuf's code.
+#include "opkiln.pb.h"
+
+namespace opkiln {
+namespace {
+
+using protozero::pbf_reader;
+using protozero::pbf_wire_type;
+using protozero::pbf_writer;
+
+constexpr uint32_t Bytes(int field) {
+  return protozero::tag_and_type(field, pbf_wire_type::length_delimited);
+}
+constexpr uint32_t Varint(int field) {
+  return protozero::tag_and_type(field, pbf_wire_type::varint);
+}
+constexpr uint32_t Double(int field) {
+  return protozero::tag_and_type(field, pbf_wire_type::fixed64);
+}
+
+void AddText(pbf_writer& writer, int field, const std::string& text) {
+  if (!text.empty()) writer.add_string(field, text);
+}
+
+void AddTarget(pbf_writer target, const Request& request, const RequestContext& context) {
+  for (const std::string& gpu : request.gpus) target.add_string(v1::Target::kGpusFieldNumber, gpu);
+  AddText(target, v1::Target::kCpuFieldNumber, request.cpu);
+  AddText(target, v1::Target::kFileFieldNumber, request.target_file);
+  if (context.gpu_report) target.add_message(v1::Target::kGpusSeenFieldNumber, *context.gpu_report);
+}
+
+void AddAlias(pbf_writer alias, const Request& request) {
+  AddText(alias, v1::Alias::kTextFieldNumber, request.alias);
+  for (const std::string& input : request.alias_inputs) {
+    alias.add_string(v1::Alias::kInputsFieldNumber, input);
+  }
+}
+
+void AddCaller(pbf_writer caller, const RequestContext& context) {
+  AddText(caller, v1::Caller::kJobFieldNumber, context.job);
+  AddText(caller, v1::Caller::kCgroupFieldNumber, context.cgroup);
+  pbf_writer view(caller, v1::Caller::kViewFieldNumber);
+  view.add_uint64(v1::View::kMountNamespaceFieldNumber, context.view.mount_namespace);
+  view.add_uint64(v1::View::kRootDeviceFieldNumber, context.view.root_device);
+  view.add_uint64(v1::View::kRootInodeFieldNumber, context.view.root_inode);
+  AddText(view, v1::View::kMountsFieldNumber, context.mounts.value_or(""));
+}
+
+Progress::Step DecodeStep(pbf_reader reader) {
+  Progress::Step step;
+  while (reader.next()) {
+    switch (reader.tag_and_type()) {
+      case Bytes(v1::Step::kLabelFieldNumber):
+        step.label = reader.get_string();
+        break;
+      case Double(v1::Step::kSecondsFieldNumber):
+        step.seconds = reader.get_double();
+        break;
+      default:
+        reader.skip();
+    }
+  }
+  return step;
+}
+
+Progress DecodeProgress(pbf_reader reader) {
+  using Message = v1::Progress;
+  Progress progress;
+  while (reader.next()) {
+    switch (reader.tag_and_type()) {
+      case Bytes(Message::kOpFieldNumber):
+        progress.op = reader.get_string();
+        break;
+      case Bytes(Message::kStepsFieldNumber):
+        progress.steps.push_back(DecodeStep(reader.get_message()));
+        break;
+      case Varint(Message::kWaitingFieldNumber):
+        progress.waiting = reader.get_uint32();
+        break;
+      case Varint(Message::kShowFieldNumber):
+        progress.show = reader.get_uint32() != 0;
+        break;
+      default:
+        reader.skip();
+    }
+  }
+  return progress;
+}
+
+Answer DecodeAnswer(std::string encoded) {
+  using Message = v1::Result;
+  Answer answer;
+  for (pbf_reader reader(encoded); reader.next();) {
+    switch (reader.tag_and_type()) {
+      case Bytes(Message::kNameFieldNumber):
+        answer.name = reader.get_string();
+        break;
+      case Bytes(Message::kPathFieldNumber):
+        answer.path = reader.get_string();
+        break;
+      case Bytes(Message::kKeyFieldNumber):
+        answer.key = reader.get_string();
+        break;
+      case Varint(Message::kOutcomeFieldNumber):
+        answer.outcome = OutcomeName(reader.get_enum());
+        break;
+      case Bytes(Message::kNotesFieldNumber):
+        answer.notes.push_back(reader.get_string());
+        break;
+      case Bytes(Message::kCommandsFieldNumber):
+        answer.commands.push_back(reader.get_string());
+        break;
+      case Bytes(Message::kWarningsFieldNumber):
+        answer.warnings = reader.get_string();
+        break;
+      case Bytes(Message::kCudaArchListFieldNumber):
+        answer.cuda_arch_list = reader.get_string();
+        break;
+      default:
+        reader.skip();
+    }
+  }
+  answer.encoded = std::move(encoded);
+  return answer;
+}
+
+std::unexpected<Error> DecodeFailure(pbf_reader reader) {
+  Error error{Code::kSystem, ""};
+  while (reader.next()) {
+    switch (reader.tag_and_type()) {
+      case Varint(v1::Failure::kCodeFieldNumber):
+        if (const uint32_t code = reader.get_uint32(); code <= v1::Failure::Code_MAX) {
+          error.code = static_cast<Code>(code);
+        }
+        break;
+      case Bytes(v1::Failure::kMessageFieldNumber):
+        error.message = reader.get_string();
+        break;
+      default:
+        reader.skip();
+    }
+  }
+  return std::unexpected(std::move(error));
+}
+
+std::unexpected<Error> Unreadable() {
+  return Fail(Code::kSystem, "cannot read the daemon's answer; run `opkiln stop` and try again");
+}
+
+}  // namespace
+
+std::string EncodeRequest(const Request& request, const RequestContext& context) {
+  using Message = v1::BuildRequest;
+  std::string encoded;
+  pbf_writer writer(encoded);
+  AddText(writer, Message::kOpFileFieldNumber, request.op_file);
+  AddText(writer, Message::kOpJsonFieldNumber, request.op_json);
+  AddText(writer, Message::kLibstdcxxFieldNumber, context.libstdcxx);
+  if (request.dry_run) writer.add_bool(Message::kDryRunFieldNumber, true);
+  if (request.cached_only) writer.add_bool(Message::kCachedOnlyFieldNumber, true);
+  for (const auto& [name, value] : context.environment) {
+    pbf_writer entry(writer, Message::kEnvironmentFieldNumber);
+    entry.add_string(1, name);
+    entry.add_string(2, value);
+  }
+  AddTarget(pbf_writer(writer, Message::kTargetFieldNumber), request, context);
+  AddAlias(pbf_writer(writer, Message::kAliasFieldNumber), request);
+  AddCaller(pbf_writer(writer, Message::kCallerFieldNumber), context);
+  return encoded;
+}
+
+Event DecodeEvent(std::string_view encoded) try {
+  for (pbf_reader reader(encoded.data(), encoded.size()); reader.next();) {
+    switch (reader.tag_and_type()) {
+      case Bytes(v1::BuildEvent::kProgressFieldNumber):
+        return DecodeProgress(reader.get_message());
+      case Bytes(v1::BuildEvent::kResultFieldNumber):
+        return Result<Answer>(DecodeAnswer(reader.get_string()));
+      case Bytes(v1::BuildEvent::kFailureFieldNumber):
+        return Result<Answer>(DecodeFailure(reader.get_message()));
+      default:
+        reader.skip();
+    }
+  }
+  return Progress();  // An event of a newer daemon.
+} catch (const protozero::exception&) {
+  return Result<Answer>(Unreadable());
+}
+
+Result<CpuInfo> DecodeCpu(std::string_view encoded) try {
+  CpuInfo cpu;
+  for (pbf_reader reader(encoded.data(), encoded.size()); reader.next();) {
+    switch (reader.tag_and_type()) {
+      case Bytes(v1::Cpu::kMachineFieldNumber):
+        cpu.machine = reader.get_string();
+        break;
+      case Bytes(v1::Cpu::kVendorFieldNumber):
+        cpu.vendor = reader.get_string();
+        break;
+      case Bytes(v1::Cpu::kFeaturesFieldNumber):
+        cpu.features.push_back(reader.get_string());
+        break;
+      default:
+        reader.skip();
+    }
+  }
+  return cpu;
+} catch (const protozero::exception&) {
+  return Unreadable();
+}
+
+std::string OutcomeName(int outcome) {
+  switch (outcome) {
+    case v1::OUTCOME_HIT:
+      return "hit";
+    case v1::OUTCOME_BUILT:
+      return "built";
+    case v1::OUTCOME_JOINED:
+      return "joined";
+    case v1::OUTCOME_FAILED:
+      return "failed";
+    default:
+      return "unknown";
+  }
+}
+
+}  // namespace opkiln

@@ -1,0 +1,85 @@
+// The few messages that a training process exchanges with the daemon.
+//
+// They are encoded with protozero, which is header-only. libprotobuf would meet
+// whichever other copy the process has loaded.
+
+#ifndef OPKILN_CLIENT_RPC_MESSAGES_H_
+#define OPKILN_CLIENT_RPC_MESSAGES_H_
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "client/support/environment.h"
+#include "client/support/result.h"
+#include "client/support/view.h"
+
+namespace opkiln {
+
+// The part of a BuildRequest that the user chooses. See opkiln.proto.
+struct Request {
+  std::string op_file;
+  std::string op_json;
+  std::string alias;
+  Strings alias_inputs;
+  Strings gpus;
+  std::string cpu;
+  std::string target_file;
+  bool dry_run = false;
+  bool cached_only = false;
+};
+
+// The part that describes the calling process.
+struct RequestContext {
+  Environment environment;
+  ViewId view;
+  std::string job;
+  std::string cgroup;
+  std::string libstdcxx;
+  std::optional<std::string> mounts;
+  std::optional<std::string> gpu_report;  // An encoded GpuReport.
+};
+
+std::string EncodeRequest(const Request& request, const RequestContext& context);
+
+struct Progress {
+  struct Step {
+    std::string label;
+    double seconds = 0;
+  };
+  std::string op;
+  std::vector<Step> steps;
+  uint32_t waiting = 0;
+  bool show = false;
+};
+
+struct Answer {
+  std::string name;
+  std::string path;
+  std::string key;
+  std::string outcome;
+  Strings notes;
+  Strings commands;
+  std::string warnings;
+  std::string cuda_arch_list;
+  std::string encoded;  // The whole Result, for those who link libprotobuf.
+};
+
+using Event = std::variant<Progress, Result<Answer>>;
+Event DecodeEvent(std::string_view encoded);
+
+struct CpuInfo {
+  std::string machine;
+  std::string vendor;
+  Strings features;
+};
+Result<CpuInfo> DecodeCpu(std::string_view encoded);
+
+// "hit", "built" and so on, for an Outcome.
+std::string OutcomeName(int outcome);
+
+}  // namespace opkiln
+
+#endif  // OPKILN_CLIENT_RPC_MESSAGES_H_

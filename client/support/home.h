@@ -1,0 +1,72 @@
+#ifndef OPKILN_CLIENT_SUPPORT_HOME_H_
+#define OPKILN_CLIENT_SUPPORT_HOME_H_
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+
+#include "client/support/environment.h"
+#include "client/support/fd.h"
+#include "client/support/result.h"
+#include "client/support/settings.h"
+
+namespace opkiln {
+
+// The folder of one daemon: its socket, lock, databases and store.
+class Instance {
+ public:
+  explicit Instance(std::string folder) : folder_(std::move(folder)) {}
+
+  const std::string& folder() const { return folder_; }
+  std::string socket() const { return folder_ + "/socket"; }
+  std::string log() const { return folder_ + "/daemon.log"; }
+
+  bool Exists() const;
+  // Creates the folder if need be, and fails unless only this user can write it.
+  Result<> Prepare() const;
+
+  // The locks are POSIX record locks, which no forked child inherits and which
+  // end with their process. Each gives no descriptor while another holds it.
+  Result<Fd> LockAsDaemon() const { return TryLock("lock"); }
+  Result<Fd> LockAsStarter() const { return TryLock("start.lock"); }
+  // The daemon, or 0 when it is in another pid namespace. Not for the daemon to
+  // call: closing any descriptor of the file would drop its lock.
+  std::optional<pid_t> Daemon() const;
+
+  // No descriptor when nobody listens. Fails when another user does.
+  Result<Fd> Connect() const;
+  // Replaces a socket that an earlier daemon left.
+  Result<Fd> Listen() const;
+
+ private:
+  Result<Fd> TryLock(const char* name) const;
+
+  std::string folder_;
+};
+
+// The folder that holds a user's instances on a node.
+class Home {
+ public:
+  // Instance 0 is tried first. The others serve other views of the files.
+  static constexpr int kMaxInstances = 64;
+
+  // Creates it if need be, and checks its owner, its mode and its mount.
+  static Result<Home> Find(const Settings& settings, const Environment& environment);
+
+  const std::string& folder() const { return folder_; }
+  Instance instance(int number) const;
+
+ private:
+  explicit Home(std::string folder);
+
+  std::string folder_;
+  std::string node_;
+};
+
+// The uid at the other end of a Unix socket.
+std::optional<uid_t> PeerUid(int socket);
+
+}  // namespace opkiln
+
+#endif  // OPKILN_CLIENT_SUPPORT_HOME_H_

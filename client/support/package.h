@@ -1,0 +1,32 @@
+#ifndef OPKILN_CLIENT_SUPPORT_PACKAGE_H_
+#define OPKILN_CLIENT_SUPPORT_PACKAGE_H_
+
+#include <string>
+
+#include "client/support/result.h"
+
+namespace opkiln {
+
+// The installed Python package's folder, which also holds the daemon and its
+// helpers. So a hook on another node finds them without PATH.
+class Package {
+ public:
+  explicit Package(std::string folder) : folder_(std::move(folder)) {}
+
+  // For `opkiln`, which lies in a bin folder, and for `opkilnd`.
+  static Result<Package> OfThisProgram();
+
+  const std::string& folder() const { return folder_; }
+  std::string daemon() const { return folder_ + "/libexec/opkilnd"; }
+  std::string runner() const { return folder_ + "/libexec/opkiln-runner"; }
+  std::string gpu_probe() const { return folder_ + "/libexec/opkiln-gpus"; }
+  std::string preload_library() const { return folder_ + "/libexec/libopkiln-preload.so"; }
+  std::string hook_folder() const { return folder_ + "/_hook"; }
+
+ private:
+  std::string folder_;
+};
+
+}  // namespace opkiln
+
+#endif  // OPKILN_CLIENT_SUPPORT_PACKAGE_H_

@@ -1,0 +1,42 @@
+#ifndef OPKILN_CLIENT_SUPPORT_PROCESS_H_
+#define OPKILN_CLIENT_SUPPORT_PROCESS_H_
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "client/support/result.h"
+#include "client/support/text.h"
+
+namespace opkiln {
+
+struct Command {
+  Strings argv;  // argv[0] is a path.
+  Strings environment;
+  std::chrono::seconds timeout{0};  // Zero is none.
+  size_t output_limit = size_t{1} << 20;
+  bool with_errors = true;  // Whether `output` includes standard error.
+  // Asked ten times a second and after each signal. True gives up.
+  std::function<bool()> cancelled;
+};
+
+struct Finished {
+  int status = 0;  // As from waitpid().
+  bool timed_out = false;
+  std::string output;
+};
+
+// Runs a program in a session of its own, with default signal handling and no
+// input, and kills what remains of its process group afterwards. It does not
+// fork this process, so it is cheap and safe in a training process.
+Result<Finished> RunCommand(const Command& command);
+
+// A null-terminated array for exec, which points into `strings`.
+std::vector<char*> CStrings(const Strings& strings);
+
+}  // namespace opkiln
+
+#endif  // OPKILN_CLIENT_SUPPORT_PROCESS_H_

@@ -1,0 +1,40 @@
+file(GLOB core_sources CONFIGURE_DEPENDS build/*.cc inputs/*.cc plan/*.cc probe/*.cc store/*.cc)
+list(FILTER core_sources EXCLUDE REGEX "/(gpus_main|gpu_detection)\\.cc$")
+add_library(opkiln_core STATIC ${core_sources} runner/launch.cc)
+target_link_libraries(
+  opkiln_core
+  PUBLIC opkiln_support opkiln_proto protobuf::libprotobuf fmt::fmt spdlog::spdlog
+  PRIVATE Boost::headers OpenSSL::Crypto PkgConfig::libelf PkgConfig::rocksdb
+          ${SQLITECPP_LIBRARY} SQLite::SQLite3 tomlplusplus::tomlplusplus)
+
+file(GLOB server_sources CONFIGURE_DEPENDS server/*.cc)
+add_executable(opkilnd ${server_sources})
+target_link_libraries(opkilnd PRIVATE opkiln_core opkiln_grpc ${GRPC_REFLECTION_LIBRARY} Boost::headers)
+add_custom_command(
+  TARGET opkilnd POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -E make_directory ${OPKILN_BIN}
+  COMMAND ${CMAKE_COMMAND} -E create_symlink ../opkiln/libexec/opkilnd ${OPKILN_BIN}/opkilnd)
+
+add_library(opkiln_recorder STATIC runner/recorder.cc)
+target_link_libraries(opkiln_recorder PUBLIC opkiln_support opkiln_proto)
+add_executable(opkiln-runner runner/runner_main.cc runner/tracer.cc)
+target_link_libraries(opkiln-runner PRIVATE opkiln_recorder opkiln_self_contained PkgConfig::seccomp)
+
+add_library(opkiln_gpu_detection STATIC probe/gpu_detection.cc)
+target_link_libraries(opkiln_gpu_detection PUBLIC opkiln_support opkiln_proto ${CMAKE_DL_LIBS})
+add_executable(opkiln-gpus probe/gpus_main.cc)
+target_link_libraries(opkiln-gpus PRIVATE opkiln_gpu_detection opkiln_self_contained)
+
+# It lives inside compilers, so it brings no C++ runtime and no sanitizer.
+add_library(opkiln-preload MODULE runner/preload.cc)
+target_compile_options(opkiln-preload PRIVATE -fno-exceptions -fno-sanitize=all)
+target_link_options(opkiln-preload PRIVATE -fno-sanitize=all -static-libstdc++ -static-libgcc
+                    -Wl,--exclude-libs,ALL)
+target_link_libraries(opkiln-preload PRIVATE ${CMAKE_DL_LIBS})
+
+set(programs opkilnd opkiln-runner opkiln-gpus opkiln-preload)
+set_target_properties(${programs} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${OPKILN_PACKAGE}/libexec
+                                             LIBRARY_OUTPUT_DIRECTORY ${OPKILN_PACKAGE}/libexec)
+if(SKBUILD)
+  install(TARGETS ${programs} DESTINATION opkiln/libexec)
+endif()

@@ -1,0 +1,34 @@
+#ifndef OPKILN_DAEMON_BUILD_ACTIVITY_H_
+#define OPKILN_DAEMON_BUILD_ACTIVITY_H_
+
+#include <chrono>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "opkiln.pb.h"
+
+namespace opkiln {
+
+// What a build is doing now, for those who wait for it. Thread-safe.
+class Activity {
+ public:
+  using Step = std::shared_ptr<void>;  // Shown for as long as it lives.
+
+  void SetOp(std::string op);
+  Step Begin(std::string label);
+  v1::Progress Snapshot() const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::string op_;
+  std::list<std::pair<std::string, std::chrono::steady_clock::time_point>> steps_;
+};
+
+// Protobuf's strings must be UTF-8, and a tool's output need not be.
+std::string ValidUtf8(const std::string& text);
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_BUILD_ACTIVITY_H_

@@ -1,0 +1,66 @@
+#ifndef OPKILN_DAEMON_BUILD_ATTEMPT_H_
+#define OPKILN_DAEMON_BUILD_ATTEMPT_H_
+
+#include <functional>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "daemon/build/executor.h"
+#include "daemon/build/question.h"
+#include "daemon/plan/recipe.h"
+#include "daemon/probe/gpu_cache.h"
+#include "daemon/probe/hardware.h"
+#include "opkiln.pb.h"
+
+namespace opkiln {
+
+// The parts of the daemon that answer questions. They outlive each use.
+struct Workshop {
+  Store& store;
+  Inputs& inputs;
+  Executor& executor;
+  GpuCache& gpus;
+  const Package& package;
+};
+
+// One try at answering a question: from the stored memo, or else by probing,
+// planning, compiling and linking, and then making sure that no input has moved.
+class Attempt {
+ public:
+  // `proceed` is asked before any work, and again with what the plan rests on.
+  // Its error ends the attempt.
+  using Gate = std::function<Result<>(const Witness&)>;
+
+  Attempt(const Workshop& workshop, const Question& question, Activity& activity, Gate proceed);
+
+  Verdict Run();
+
+ private:
+  std::optional<Verdict> FromMemo();
+  Result<v1::Result> Answer(const Prober& prober);
+  Result<v1::Result> Build(Hardware& hardware, const Prober& prober);
+  Result<std::vector<records::Blob>> RunAll(const std::vector<Action>& actions,
+                                            const Recipe& recipe);
+  Result<Ran> RunAction(const Action& action);
+  Result<ProbeOutput> RunProbe(const Action& action);
+  // Checks all inputs again, and stores the memo if they hold.
+  Result<> Conclude(Survey& plan, Verdict& verdict);
+
+  const Workshop& workshop_;
+  const Question& question_;
+  Activity& activity_;
+  const Gate proceed_;
+  const Clock::time_point began_ = Clock::now();
+
+  std::string op_;
+  records::Blob library_;
+  std::optional<std::string> gpus_;
+  std::mutex mutex_;  // Compiles run on several threads.
+  std::vector<Ran> ran_;
+  v1::Result report_;  // The outcome, commands and warnings so far.
+};
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_BUILD_ATTEMPT_H_

@@ -1,0 +1,98 @@
+#ifndef OPKILN_DAEMON_BUILD_BUILDER_H_
+#define OPKILN_DAEMON_BUILD_BUILDER_H_
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "client/support/view.h"
+#include "daemon/build/attempt.h"
+#include "daemon/build/memos.h"
+
+namespace opkiln {
+
+// One caller's stream. Its methods may be called from any thread, and do not block.
+class Reply {
+ public:
+  virtual ~Reply() = default;
+  virtual void Progress(const v1::Progress& progress) = 0;
+  virtual void Finish(Result<v1::Result> result) = 0;
+  virtual bool abandoned() const = 0;
+};
+
+// Answers requests. A hit is answered on the caller's thread. All else becomes a
+// flight: one thread for all equal questions, which outlives its callers.
+//
+// A caller is answered only by a verdict that was found true after it asked, so
+// one that joins a build after an edit never gets the code from before it.
+// Thread-safe.
+class Builder {
+ public:
+  // `retire` is called when this daemon's own programs have been replaced.
+  Builder(const Workshop& workshop, std::function<void()> retire);
+  ~Builder();
+
+  void Submit(Method method, v1::BuildRequest request, std::shared_ptr<Reply> reply);
+
+  // Sends progress to all who wait. To be called every second.
+  void Tick();
+  // Ends all flights with kUnavailable, and waits for them.
+  void Stop();
+
+  v1::CollectReport Collect(const v1::CollectRequest& request);
+  // Fills in the builds and the counters.
+  void Describe(v1::Status& status);
+  // Zero while there is a flight.
+  Clock::duration IdleFor();
+
+ private:
+  struct Ticket {
+    std::shared_ptr<Reply> reply;
+    Clock::time_point arrived;
+    std::string job;
+    Strings foreign_mounts;  // Where the caller sees other files.
+  };
+
+  struct Flight {
+    v1::Progress Snapshot() const;
+
+    Question question;
+    Activity activity;
+    std::vector<Ticket> tickets;
+    std::jthread thread;
+  };
+
+  Result<> Admit(Method method, v1::BuildRequest request, Ticket& ticket);
+  Result<Strings> ForeignMounts(const v1::View& view);
+  void Fly(const Digest& key, Flight& flight);
+  Verdict Decide(Flight& flight);
+  Result<> Proceed(Flight& flight, const Witness& plan);
+  bool SeesOtherFiles(const Ticket& ticket, const Witness& witness);
+  // `first` is for the one caller to whom the work is credited. Returns whether
+  // the verdict was given.
+  bool Deliver(const Ticket& ticket, const Question& question, const Verdict& verdict, bool first);
+
+  const Workshop workshop_;
+  const std::function<void()> retire_;
+  const ViewId view_ = ViewId::OfThisProcess();
+  const FileIdentity runner_;
+  Memos memos_;
+  std::atomic<Clock::time_point> last_active_ = Clock::now();
+  std::array<std::atomic<uint64_t>, v1::Outcome_ARRAYSIZE> outcomes_{};
+
+  std::mutex mutex_;
+  std::condition_variable landed_;
+  bool stopping_ = false;
+  std::map<Digest, std::unique_ptr<Flight>> flights_;
+  std::unique_ptr<Flight> last_landed_;  // Its thread is yet to be joined.
+  int threads_ = 0;
+};
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_BUILD_BUILDER_H_

@@ -1,0 +1,83 @@
+#include "daemon/build/question.h"
+
+#include <sys/stat.h>
+
+#include "daemon/probe/node.h"
+
+namespace opkiln {
+namespace {
+
+constexpr int kMaxVariables = 4096;
+
+// Another build of the daemon may plan another way, and a store can outlive its
+// node's CPU, so each pair of them gets its own memos.
+const std::string& ThisDaemon() {
+  static const auto* const kIdentity = [] {
+    struct stat info{};
+    stat("/proc/self/exe", &info);
+    return new std::string(OPKILN_VERSION " " + std::to_string(info.st_size) + " " +
+                           std::to_string(info.st_mtim.tv_sec) + " " +
+                           LocalCpu().SerializeAsString());
+  }();
+  return *kIdentity;
+}
+
+bool HasUnknownFields(const google::protobuf::Message& message) {
+  return !message.GetReflection()->GetUnknownFields(message).empty();
+}
+
+}  // namespace
+
+Result<Question> Question::From(Method method, v1::BuildRequest request) {
+  // Ignoring a field could mean building something other than what was asked.
+  if (HasUnknownFields(request) || HasUnknownFields(request.op()) ||
+      HasUnknownFields(request.target()) || HasUnknownFields(request.alias())) {
+    return Fail(Code::kInvalid, "the daemon is opkiln " OPKILN_VERSION
+                                ", and the request is from a newer one. Run `opkiln stop`, and "
+                                "the newer client will start its own");
+  }
+  if (request.environment_size() > kMaxVariables) {
+    return Fail(Code::kInvalid, "the request has more than " + std::to_string(kMaxVariables) +
+                                    " variables; send those on the allow-list");
+  }
+  Question question{.method = method,
+                    .environment = AllowedVariables(
+                        {request.environment().begin(), request.environment().end()})};
+  request.clear_environment();
+  request.clear_caller();
+
+  Hasher key;
+  key.Field("daemon", ThisDaemon());
+  for (const auto& [name, value] : question.environment) {
+    if (name.contains('\0') || name.contains('=') || value.contains('\0')) {
+      return Fail(Code::kInvalid, "a variable holds a NUL character, or '=' in its name");
+    }
+    key.Field(name, value);
+  }
+  if (request.has_alias()) {
+    key.Field("alias", request.alias().text());
+  } else {
+    key.Field("op", request.op().SerializeAsString())
+        .Field("file", request.op_file())
+        .Field("json", request.op_json());
+  }
+  key.Field("target", request.target().SerializeAsString()).Field("libstdc++", request.libstdcxx());
+  question.memo_key = key.Finish();
+  question.request = std::move(request);
+  return question;
+}
+
+Digest Question::FlightKey() const {
+  const std::array<char, 4> mode = {static_cast<char>(method), static_cast<char>(has_op()),
+                                    static_cast<char>(request.dry_run()),
+                                    static_cast<char>(request.cached_only())};
+  return Hasher().Add(memo_key.bytes()).Add({mode.data(), mode.size()}).Finish();
+}
+
+void KeepOnlyWhatAllGet(v1::Result& result) {
+  result.clear_notes();
+  result.clear_commands();
+  result.clear_warnings();
+}
+
+}  // namespace opkiln

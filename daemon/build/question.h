@@ -1,0 +1,54 @@
+#ifndef OPKILN_DAEMON_BUILD_QUESTION_H_
+#define OPKILN_DAEMON_BUILD_QUESTION_H_
+
+#include <cstdint>
+#include <string>
+
+#include "client/support/environment.h"
+#include "client/support/result.h"
+#include "daemon/inputs/digest.h"
+#include "daemon/inputs/survey.h"
+#include "opkiln.pb.h"
+#include "records.pb.h"
+
+namespace opkiln {
+
+enum class Method : uint8_t { kBuild, kCheck, kDescribe };
+
+// A request, without who sent it. Equal questions have equal answers.
+struct Question {
+  // Fails on a request from a newer client, and on variables past the limits.
+  static Result<Question> From(Method method, v1::BuildRequest request);
+
+  bool has_op() const { return request.subject_case() != v1::BuildRequest::SUBJECT_NOT_SET; }
+  bool wants_library() const { return method == Method::kBuild && !request.dry_run(); }
+  // Equal for questions that one flight can answer.
+  Digest FlightKey() const;
+
+  Method method = Method::kBuild;
+  v1::BuildRequest request;  // Without `environment` and `caller`.
+  Environment environment;   // The allowed variables.
+  // Names the memo. It goes by the request's text, PATH and all: a request that
+  // is spelled another way is planned anew, and then finds its actions stored.
+  Digest memo_key;
+};
+
+struct Verdict {
+  Result<v1::Result> result;
+  std::string op;
+  records::Blob library;
+  Witness witness;
+  // It is right for whoever asked before this.
+  Clock::time_point as_of;
+  // It stays right while the witness is unchanged.
+  bool lasting = false;
+  // An input that changed while this was being found out.
+  std::string changed;
+};
+
+// Drops what only the caller that built should show.
+void KeepOnlyWhatAllGet(v1::Result& result);
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_BUILD_QUESTION_H_

@@ -1,0 +1,307 @@
+#include "daemon/inputs/file_tree.h"
+
+#include "client/support/files.h"
+
+namespace opkiln {
+namespace {
+
+constexpr FileTree::NodeId kRoot = 0;
+constexpr int kMaxLinks = 40;          // As in the kernel.
+constexpr size_t kMaxNodes = 400'000;  // About 130 MB.
+
+// Calls `function` with the lock released.
+auto Unlocked(std::unique_lock<std::mutex>& lock, const auto& function) {
+  lock.unlock();
+  auto result = function();
+  lock.lock();
+  return result;
+}
+
+bool HasContent(const FileIdentity& identity, records::Use use) {
+  return (use == records::USE_READ && identity.is_file()) ||
+         (use == records::USE_LIST && identity.is_folder()) || identity.is_link();
+}
+
+records::Kind KindOf(const FileIdentity& identity) {
+  if (!identity.exists()) return records::KIND_ABSENT;
+  if (identity.is_folder()) return records::KIND_FOLDER;
+  if (identity.is_link()) return records::KIND_LINK;
+  if (!identity.is_file()) return records::KIND_OTHER;
+  return (identity.mode & 0111) != 0 ? records::KIND_PROGRAM : records::KIND_FILE;
+}
+
+}  // namespace
+
+FileTree::FileTree(Index& index, size_t max_watches, Strings immutable)
+    : index_(index),
+      immutable_(std::move(immutable)),
+      watcher_(max_watches, {.changed = std::bind_front(&FileTree::OnChange, this),
+                             .remounted =
+                                 [this](std::string_view point) {
+                                   if (const auto id = Find(point))
+                                     Invalidate(*id, /*written=*/false);
+                                 },
+                             .lost_events = [this] { Invalidate(kRoot, /*written=*/true); }}) {}
+
+FileTree::Trail FileTree::Begin(Clock::time_point since) {
+  const Lock lock(mutex_);
+  watcher_.Drain();
+  ++open_trails_;
+  return {.since = since, .epoch = epoch_};
+}
+
+void FileTree::End() {
+  const Lock lock(mutex_);
+  --open_trails_;
+}
+
+FileTree::Observation FileTree::Observe(std::string_view path, records::Use use, Trail& trail) {
+  Observation seen;
+  Lock lock(mutex_);
+  int links = 0;
+  size_t walked = 0;
+  const auto id = Walk(lock, kRoot, path, use != records::USE_LINK, trail, links, walked);
+  if (!id) {
+    const bool dangling_would_count = use == records::USE_LINK && walked == path.size();
+    seen.entry.set_path(std::string(path.substr(0, walked)));
+    seen.entry.set_use(dangling_would_count ? records::USE_LINK : records::USE_STAT);
+    return seen;
+  }
+  if (HasContent(nodes_[*id].state.identity, use)) {
+    if (nodes_[*id].state.content.empty()) Settle(lock, *id, use, /*likely_folder=*/false, trail);
+    seen.entry.set_content(nodes_[*id].state.content);
+  }
+  seen.identity = nodes_[*id].state.identity;
+  seen.entry.set_path(std::string(path));
+  seen.entry.set_use(use);
+  seen.entry.set_kind(KindOf(seen.identity));
+  if (links > 0) seen.entry.set_real_path(PathOf(*id));
+  return seen;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): once for each link, so at most kMaxLinks deep.
+std::optional<FileTree::NodeId> FileTree::Walk(Lock& lock, NodeId at, std::string_view path,
+                                               bool follow_last, Trail& trail, int& links,
+                                               size_t& walked) {
+  if (path.starts_with('/')) {
+    at = kRoot;
+    Settle(lock, at, records::USE_STAT, /*likely_folder=*/true, trail);
+  }
+  walked = 0;
+  for (size_t begin = 0; (begin = path.find_first_not_of('/', walked)) != std::string_view::npos;) {
+    walked = std::min(path.find('/', begin), path.size());
+    const std::string_view name = path.substr(begin, walked - begin);
+    const bool last = walked == path.size();
+    if (!nodes_[at].state.identity.is_folder()) return std::nullopt;
+    if (name == "." || name == "..") {
+      if (name == "..") at = nodes_[at].parent;
+      continue;
+    }
+    const NodeId child = Child(at, name);
+    Settle(lock, child, records::USE_STAT, /*likely_folder=*/!last, trail);
+    const FileState& state = nodes_[child].state;
+    if (!state.identity.exists()) return std::nullopt;
+    if (!state.identity.is_link() || (last && !follow_last)) {
+      at = child;
+      continue;
+    }
+    if (++links > kMaxLinks) return std::nullopt;
+    size_t ignored = 0;
+    const auto target = Walk(lock, at, std::string(state.content), true, trail, links, ignored);
+    if (!target) return std::nullopt;
+    at = *target;
+  }
+  return at;
+}
+
+void FileTree::Settle(Lock& lock, NodeId id, records::Use use, bool likely_folder, Trail& trail) {
+  Node& node = nodes_[id];
+  const auto current = [&] {
+    return node.known && (node.watched || node.pinned || node.checked_at >= trail.since);
+  };
+  const auto complete = [&] {
+    return !HasContent(node.state.identity, use) || !node.state.content.empty();
+  };
+  while (node.busy && !(current() && complete())) node_idle_.wait(lock);
+  if (!current() || !complete()) {
+    node.busy = true;
+    if (!current()) Check(lock, id, likely_folder, trail);
+    if (!complete()) LoadContent(lock, id, trail);
+    node.busy = false;
+    node_idle_.notify_all();
+  }
+  trail.watched = trail.watched && (node.watched || node.pinned) && complete();
+  if (node.last_trail != &trail || node.place_in_trail >= trail.nodes.size() ||
+      trail.nodes[node.place_in_trail] != id) {
+    node.last_trail = &trail;
+    node.place_in_trail = trail.nodes.size();
+    trail.nodes.push_back(id);
+  }
+}
+
+void FileTree::Check(Lock& lock, NodeId id, bool likely_folder, Trail& trail) {
+  Node& node = nodes_[id];
+  const Node& parent = nodes_[node.parent];
+  const std::string path = PathOf(id);
+  const uint64_t changed_at = node.changed_at;
+  const Clock::time_point began = Clock::now();
+  const auto any_prefix = [&](const auto& test) { return std::ranges::any_of(immutable_, test); };
+  const bool inside = any_prefix([&](const auto& prefix) { return IsWithin(path, prefix); });
+  const bool above = any_prefix([&](const auto& prefix) { return IsWithin(prefix, path); });
+  const bool name_watched = !inside && (id == kRoot || (parent.known && parent.watched));
+
+  bool local = parent.local;
+  if (id == kRoot || watcher_.mounts()->IsMountPoint(path)) {
+    local = Unlocked(lock, [&] { return IsOnLocalFileSystem(path); });
+  }
+  // Files and folders need different watches, and the watch has to come first.
+  FileState found;
+  bool watched = false;
+  for (const bool folder : {likely_folder, !likely_folder}) {
+    if (name_watched && local) node.watch = watcher_.Watch(path, folder, id, node.watch);
+    found = Unlocked(lock, [&] { return Look(path, local); });
+    if (!name_watched || !local) break;
+    // The folder's watch tells all about an absent name or a link.
+    const bool needs_watch = found.identity.exists() && !found.identity.is_link();
+    if (needs_watch && found.identity.is_folder() != folder) continue;
+    watched = !needs_watch || node.watch != Watcher::kNone;
+    break;
+  }
+
+  if (node.written || !node.state.settled || node.state.identity != found.identity) {
+    node.state = std::move(found);
+  }
+  node.known = node.changed_at == changed_at;
+  node.checked_at = began;
+  node.watched = watched;
+  node.pinned = inside || (above && (id == kRoot || parent.watched || parent.pinned));
+  node.local = local;
+  if (!local) ++trail.slow_checks;
+  if (!watched) ++unwatched_checks_;
+}
+
+void FileTree::LoadContent(Lock& lock, NodeId id, Trail& trail) {
+  Node& node = nodes_[id];
+  const std::string path = PathOf(id);
+  const uint64_t changed_at = node.changed_at;
+  const FileIdentity identity = node.state.identity;
+  const bool written = std::exchange(node.written, false);
+  bool from_disk = false;
+  node.state = Unlocked(lock, [&] {
+    if (identity.is_file() && !written) {
+      if (const auto digest = index_.FindDigest(path, identity)) {
+        return FileState{identity, std::string(digest->bytes()), /*settled=*/true};
+      }
+    }
+    from_disk = true;
+    FileState state = ReadContent(path, identity);
+    if (state.settled) index_.RememberDigest(path, state.identity, state.content);
+    return state;
+  });
+  if (node.changed_at != changed_at) {
+    node.known = false;
+    node.state.settled = false;
+    index_.ForgetDigest(path);
+  }
+  if (from_disk && !node.local) ++trail.slow_checks;
+}
+
+void FileTree::OnChange(NodeId id, std::string_view name, bool written) {
+  if (name.empty()) return Invalidate(id, written);
+  Node& folder = nodes_[id];
+  if (const auto child = folder.children.find(name); child != folder.children.end()) {
+    Invalidate(child->second, written);
+  }
+  if (folder.busy || !folder.state.content.empty()) {
+    folder.state.content.clear();
+    folder.changed_at = ++epoch_;
+  }
+}
+
+void FileTree::Invalidate(NodeId id, bool written) {
+  ++epoch_;
+  for (std::vector<NodeId> pending = {id}; !pending.empty();) {
+    const NodeId next = pending.back();
+    pending.pop_back();
+    Node& node = nodes_[next];
+    node.known = false;
+    node.changed_at = epoch_;
+    if (!node.state.settled && !node.state.identity.is_link()) node.state.content.clear();
+    if (written && !std::exchange(node.written, true) && node.state.identity.is_file()) {
+      index_.ForgetDigest(PathOf(next));
+    }
+    for (const auto& [name, child] : node.children) pending.push_back(child);
+  }
+}
+
+bool FileTree::Unchanged(const std::vector<std::shared_ptr<Trail>>& trails) {
+  const Lock lock(mutex_);
+  watcher_.Drain();
+  for (const auto& trail : trails) {
+    if (!trail->watched || trail->epoch < cleared_at_) return false;
+    if (trail->epoch == epoch_) continue;
+    for (const NodeId id : trail->nodes) {
+      if (nodes_[id].changed_at > trail->epoch) return false;
+    }
+    trail->epoch = epoch_;
+  }
+  return true;
+}
+
+bool FileTree::Crosses(const std::vector<std::shared_ptr<Trail>>& trails, std::string_view path) {
+  const Lock lock(mutex_);
+  const std::optional<NodeId> id = Find(path);
+  return std::ranges::any_of(trails, [&](const auto& trail) {
+    return trail->epoch < cleared_at_ || (id && std::ranges::binary_search(trail->nodes, *id));
+  });
+}
+
+void FileTree::Maintain() {
+  const Lock lock(mutex_);
+  watcher_.Drain();
+  if (nodes_.size() > kMaxNodes && open_trails_ == 0) {
+    watcher_.UnwatchAll();
+    nodes_ = std::deque<Node>(1);
+    cleared_at_ = ++epoch_;
+  }
+}
+
+std::shared_ptr<const MountTable> FileTree::mounts() {
+  const Lock lock(mutex_);
+  watcher_.Drain();
+  return watcher_.mounts();
+}
+
+FileTree::NodeId FileTree::Child(NodeId parent, std::string_view name) {
+  auto& children = nodes_[parent].children;
+  auto child = children.lower_bound(name);
+  if (child == children.end() || child->first != name) {
+    child = children.emplace_hint(child, name, nodes_.size());
+    nodes_.push_back({.parent = parent, .name = child->first});
+  }
+  return child->second;
+}
+
+std::optional<FileTree::NodeId> FileTree::Find(std::string_view path) const {
+  NodeId at = kRoot;
+  for (const auto name : Split(path, "/")) {
+    const auto child = nodes_[at].children.find(name);
+    if (child == nodes_[at].children.end()) return std::nullopt;
+    at = child->second;
+  }
+  return at;
+}
+
+std::string FileTree::PathOf(NodeId id) const {
+  size_t size = 0;
+  for (NodeId at = id; at != kRoot; at = nodes_[at].parent) size += nodes_[at].name.size() + 1;
+  std::string path(std::max<size_t>(size, 1), '/');
+  for (NodeId at = id; at != kRoot; at = nodes_[at].parent) {
+    const std::string_view name = nodes_[at].name;
+    size -= name.size() + 1;
+    name.copy(&path[size + 1], name.size());
+  }
+  return path;
+}
+
+}  // namespace opkiln

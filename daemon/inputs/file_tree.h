@@ -1,0 +1,126 @@
+#ifndef OPKILN_DAEMON_INPUTS_FILE_TREE_H_
+#define OPKILN_DAEMON_INPUTS_FILE_TREE_H_
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/inputs/disk.h"
+#include "daemon/inputs/watcher.h"
+#include "daemon/store/index.h"
+#include "records.pb.h"
+
+namespace opkiln {
+
+using Clock = std::chrono::steady_clock;
+
+// The part of the file system that builds have touched, mirrored in memory.
+//
+// One torch source depends on some 7,000 paths, and a pass of stat() over them
+// costs as much as torch's whole warm load. So each node is watched, before it
+// is looked at, and stays known until an event says otherwise. Paths are
+// resolved here name by name, so links and ancestors are nodes like any other.
+//
+// A node that cannot be watched (a network file system, no watches left) is
+// known only to those who asked before its last check began. Requests that
+// overlap therefore share their checks.
+//
+// Thread-safe. The lock is released for every call that may block.
+class FileTree {
+ public:
+  using NodeId = Watcher::Id;
+
+  // The nodes that some answers rest on.
+  struct Trail {
+    Clock::time_point since;  // Answers were true at some time after this.
+    uint64_t epoch = 0;       // No node had changed at this count of changes.
+    std::vector<NodeId> nodes;
+    bool watched = true;  // Whether a change to any of them would be noticed.
+    int slow_checks = 0;  // Calls that went to a server.
+  };
+
+  struct Observation {
+    records::Entry entry;
+    FileIdentity identity;
+  };
+
+  // Nothing under the `immutable` prefixes is checked twice.
+  FileTree(Index& index, size_t max_watches, Strings immutable);
+
+  // Every Begin() needs an End(), and Observe() is for the time between.
+  Trail Begin(Clock::time_point since);
+  void End();
+
+  // `path` is absolute. An absent one is cut after its first missing name.
+  Observation Observe(std::string_view path, records::Use use, Trail& trail);
+
+  // Whether each answer behind the trails would be the same now.
+  bool Unchanged(const std::vector<std::shared_ptr<Trail>>& trails);
+  // Whether a trail goes through `path`, which holds no link. Nodes are sorted.
+  bool Crosses(const std::vector<std::shared_ptr<Trail>>& trails, std::string_view path);
+
+  // To be called now and then: keeps the event queue short and the tree bounded.
+  void Maintain();
+
+  std::shared_ptr<const MountTable> mounts();
+  uint64_t unwatched_checks() const { return unwatched_checks_; }
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  struct Node {
+    NodeId parent = 0;
+    std::string_view name;  // The key in the parent's `children`.
+    std::map<std::string, NodeId, std::less<>> children;
+    FileState state;
+    Clock::time_point checked_at;
+    uint64_t changed_at = 0;            // An epoch.
+    const Trail* last_trail = nullptr;  // Spares most duplicates in a trail.
+    size_t place_in_trail = 0;
+    int watch = Watcher::kNone;
+    bool known = false;    // No event has come since the last check began.
+    bool watched = false;  // An event will come.
+    bool pinned = false;   // Declared immutable.
+    bool local = false;
+    bool written = false;  // Only hashing can tell the contents.
+    bool busy = false;     // A thread is at the disk for it.
+  };
+
+  // `walked` is how much of `path` led to the answer.
+  std::optional<NodeId> Walk(Lock& lock, NodeId at, std::string_view path, bool follow_last,
+                             Trail& trail, int& links, size_t& walked);
+  // Makes the node's state current, with its content if `use` calls for it.
+  void Settle(Lock& lock, NodeId id, records::Use use, bool likely_folder, Trail& trail);
+  void Check(Lock& lock, NodeId id, bool likely_folder, Trail& trail);
+  void LoadContent(Lock& lock, NodeId id, Trail& trail);
+
+  void OnChange(NodeId id, std::string_view name, bool written);
+  void Invalidate(NodeId id, bool written);
+
+  NodeId Child(NodeId parent, std::string_view name);
+  std::optional<NodeId> Find(std::string_view path) const;
+  std::string PathOf(NodeId id) const;
+
+  Index& index_;
+  const Strings immutable_;
+  std::atomic<uint64_t> unwatched_checks_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable node_idle_;
+  std::deque<Node> nodes_{1};  // The root is first.
+  Watcher watcher_;
+  uint64_t epoch_ = 0;
+  uint64_t cleared_at_ = 0;  // Trails from before this epoch name other nodes.
+  int open_trails_ = 0;
+};
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_INPUTS_FILE_TREE_H_

@@ -1,0 +1,47 @@
+#ifndef OPKILN_DAEMON_INPUTS_MOUNTS_H_
+#define OPKILN_DAEMON_INPUTS_MOUNTS_H_
+
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "client/support/text.h"
+
+namespace opkiln {
+
+// A mount table, as /proc/PID/mountinfo gives it (see proc(5)).
+class MountTable {
+ public:
+  MountTable() = default;
+  // Skips lines that it cannot read.
+  explicit MountTable(std::string_view mountinfo);
+
+  bool IsMountPoint(std::string_view path) const { return points_.contains(path); }
+
+  // The mount points that one table has and the other lacks. For two readings
+  // of one namespace.
+  Strings ChangedPoints(const MountTable& other) const;
+  // The mount points that show different files. For two namespaces.
+  Strings DifferingPoints(const MountTable& other) const;
+
+ private:
+  struct Mount {
+    std::string id;
+    std::string parent;
+    std::string device;
+    std::string root;  // The folder of the file system that is mounted.
+    std::string point;
+  };
+
+  Strings PointsNotInBoth(const MountTable& other, bool compare_ids) const;
+  // The device, and the path inside its file system.
+  std::string Locate(std::string_view path) const;
+
+  std::vector<Mount> mounts_;
+  std::set<std::string, std::less<>> points_;
+};
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_INPUTS_MOUNTS_H_

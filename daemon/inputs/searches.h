@@ -1,0 +1,30 @@
+// PATH and LD_LIBRARY_PATH count by what they resolve to, not by their text, so
+// that a job's own folder on PATH costs no compile. A run records what each name
+// that it looked up resolved to, and a requester's variables must agree.
+
+#ifndef OPKILN_DAEMON_INPUTS_SEARCHES_H_
+#define OPKILN_DAEMON_INPUTS_SEARCHES_H_
+
+#include <string>
+#include <string_view>
+
+#include "client/support/environment.h"
+#include "daemon/inputs/survey.h"
+
+namespace opkiln {
+
+using Searches = google::protobuf::RepeatedPtrField<records::Search>;
+
+// The searches that may lie behind the accesses of a run.
+Searches FindSearches(const records::RunnerReport& report, const Environment& environment,
+                      Survey& survey);
+
+bool SearchesHold(const Searches& searches, const Environment& environment, Survey& survey);
+
+// The first program of that name on PATH, in its folder's real path. Empty when
+// there is none.
+std::string FindOnPath(std::string_view name, const Environment& environment, Survey& survey);
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_INPUTS_SEARCHES_H_

@@ -1,0 +1,57 @@
+#include "daemon/inputs/traced_inputs.h"
+
+#include "client/support/files.h"
+
+namespace opkiln {
+namespace {
+
+bool IsWhatWasSeen(const FileTree::Observation& now, const FileIdentity& then) {
+  const records::Use use = now.entry.use();
+  if ((use == records::USE_READ && then.is_file()) ||
+      (use == records::USE_LIST && then.is_folder()) || then.is_link()) {
+    return now.identity == then && !now.entry.content().empty();
+  }
+  return now.identity.mode == then.mode;
+}
+
+}  // namespace
+
+Result<TracedInputs> RecordInputs(const records::RunnerReport& report,
+                                  const Environment& environment, bool python, Inputs& inputs) {
+  TracedInputs traced{.changed = report.changed(), .untracked = report.untracked()};
+  Strings search_folders = PathList(environment, "PATH");
+  Append(search_folders, PathList(environment, "LD_LIBRARY_PATH"));
+
+  std::vector<Survey::Question> questions;
+  std::vector<FileIdentity> identities;
+  for (const records::Access& access : report.accesses()) {
+    const std::string& path = access.path();
+    const auto identity = FileIdentity::FromBytes(access.identity());
+    records::Use use = access.use();
+    // What is found in these folders counts. That a job made one does not.
+    if (identity.is_folder() && use == records::USE_STAT && Contains(search_folders, path))
+      continue;
+    if (python) {
+      if (path.contains("/__pycache__/")) continue;
+      if (use == records::USE_STAT && path.ends_with(".py")) use = records::USE_READ;
+      if (use == records::USE_READ && BaseName(path).contains(".so")) use = records::USE_STAT;
+    }
+    if (use == records::USE_READ && identity.exists() && !identity.is_file() &&
+        !identity.is_folder()) {
+      traced.untracked = "it read " + path + ", which is not a regular file";
+    }
+    questions.emplace_back(path, use);
+    identities.push_back(identity);
+  }
+
+  Survey survey(inputs);
+  const std::vector<FileTree::Observation> seen = survey.NoteAll(questions);
+  for (size_t i = 0; i < seen.size() && traced.changed.empty(); ++i) {
+    if (!IsWhatWasSeen(seen[i], identities[i])) traced.changed = questions[i].first;
+  }
+  traced.manifest = TRY(survey.StoreManifest());
+  traced.searches = FindSearches(report, environment, survey);
+  return traced;
+}
+
+}  // namespace opkiln

@@ -1,0 +1,68 @@
+#ifndef OPKILN_DAEMON_PLAN_ACTION_H_
+#define OPKILN_DAEMON_PLAN_ACTION_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "client/support/environment.h"
+#include "daemon/inputs/digest.h"
+#include "records.pb.h"
+
+namespace opkiln {
+
+struct Arg {
+  // NOLINTBEGIN(google-explicit-constructor): argument lists read best as plain strings.
+  Arg(std::string text) : text(std::move(text)) {}
+  Arg(const char* text) : text(text) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  // A file in the folder that the action gets for itself.
+  static Arg InScratch(std::string name);
+  // An argument that cannot change the output, such as a number of threads.
+  static Arg Unkeyed(std::string text);
+
+  std::string text;
+  bool in_scratch = false;
+  bool keyed = true;
+};
+
+// One command with at most one output. Compiles, links and probes are all
+// actions, and caching, merging and scheduling know nothing else.
+//
+// Its key holds all that the command is given, except for the files that it
+// finds by itself. Those are traced, and checked by manifest. So a key leads to
+// several runs, of which the one whose manifest holds is the answer. Hashing
+// preprocessed text instead would cost a second on each hit.
+struct Action {
+  enum class Kind : uint8_t { kProbe, kPythonProbe, kCompile, kLink };
+
+  Kind kind = Kind::kProbe;
+  std::string label;  // For people, and not in the key: "compiling kernel.cu".
+  std::vector<Arg> argv;
+  std::string directory;  // Empty for the scratch folder.
+  Environment environment;
+  std::map<std::string, std::string> files;      // Written to the scratch folder.
+  std::map<std::string, records::Blob> objects;  // Linked into it.
+  std::string output;                            // A name in it, or empty.
+  // The CPU that it builds for. A wrapper or a response file may ask for
+  // `native` where no flag shows it.
+  std::string hardware;
+  // The program pastes the scratch folder's path into shell commands.
+  bool uses_shell = false;
+
+  void Add(const Strings& args) { argv.insert(argv.end(), args.begin(), args.end()); }
+  bool is_probe() const { return kind == Kind::kProbe || kind == Kind::kPythonProbe; }
+
+  Digest Key() const;
+  // As a shell would take it, in the scratch folder.
+  std::string CommandLine() const;
+};
+
+// The variables of `environment` that have this role.
+Environment VariablesFor(Role role, const Environment& environment);
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_PLAN_ACTION_H_

@@ -1,0 +1,36 @@
+// Which GPU code to build: of what was asked for, what the driver would pick.
+
+#ifndef OPKILN_DAEMON_PLAN_GPU_TARGETS_H_
+#define OPKILN_DAEMON_PLAN_GPU_TARGETS_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/plan/gpu_arch.h"
+#include "daemon/plan/version.h"
+
+namespace opkiln {
+
+struct CudaChoice {
+  CudaCodes listed;
+  // The op's own flags made the list, so its code may fit nothing else.
+  bool listed_by_flags = false;
+  bool keep_list = false;
+  std::vector<CudaArch> gpus;
+  std::optional<CudaArch> minimum;
+  std::vector<CudaArch> toolkit_archs;  // As `nvcc --list-gpu-code` gives them.
+  Version toolkit;
+  Version driver;  // The newest CUDA that the driver runs, if known.
+};
+
+// Sorted, and never empty. Says in `notes` what it dropped or added.
+Result<CudaCodes> ChooseCudaCodes(const CudaChoice& choice, Strings& notes);
+
+// `listed` is from --offload-arch or PYTORCH_ROCM_ARCH.
+Result<Strings> ChooseRocmArchs(const Strings& listed, bool listed_by_flags, bool keep_list,
+                                const Strings& gpus, Strings& notes);
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_PLAN_GPU_TARGETS_H_

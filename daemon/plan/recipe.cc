@@ -1,0 +1,19 @@
+#include "daemon/plan/recipe.h"
+
+#include "daemon/plan/action.h"
+
+namespace opkiln {
+
+std::string Compiler::Describe() const {
+  if (family == Family::kOther) return command[0];
+  return (family == Family::kGcc ? "g++ " : "clang ") + version.text() + " (" + command[0] + ")";
+}
+
+Environment CompilerVariables(const Environment& environment) {
+  Environment variables = VariablesFor(Role::kCompiler, environment);
+  // A ccache that poses as the compiler could answer with a stale object.
+  variables["CCACHE_DISABLE"] = "1";
+  return variables;
+}
+
+}  // namespace opkiln

@@ -1,0 +1,179 @@
+#include "daemon/probe/compiler.h"
+
+#include <fmt/core.h>
+
+#include "client/support/files.h"
+#include "daemon/inputs/searches.h"
+#include "daemon/probe/node.h"
+
+namespace opkiln {
+namespace {
+
+std::string_view Macro(std::string_view report, const std::string& name) {
+  return After(report, "#define " + name + " ");
+}
+
+// As in a target triple.
+std::string TripleMachine(const std::string& machine) {
+  return machine == "ppc64le" ? "powerpc64le" : machine;
+}
+
+Result<Strings> ResolveCommand(std::string_view command, std::string_view origin,
+                               const Prober& prober) {
+  Strings words;
+  if (command.starts_with('/') && prober.survey.IsProgram(command)) {
+    words.emplace_back(command);  // A path with spaces.
+  } else {
+    Append(words, Split(command, " \t"));
+  }
+  // Those caches would hide the compiler's file calls.
+  while (words.size() > 1 && Contains(Split("ccache sccache", " "), BaseName(words[0]))) {
+    words.erase(words.begin());
+  }
+  if (words.empty())
+    return Fail(Code::kInvalid, fmt::format("{} is blank; name a compiler", origin));
+  const std::string program = words[0].contains('/')
+                                  ? Absolute(words[0], "/")
+                                  : FindOnPath(words[0], prober.environment, prober.survey);
+  if (program.empty() || !prober.survey.IsProgram(program)) {
+    return Fail(Code::kToolchain,
+                fmt::format("{} names the compiler '{}', and there is no such program{}. Install "
+                            "it, or set {} to one that exists",
+                            origin, words[0],
+                            program.empty()
+                                ? " on PATH (" + std::string(Get(prober.environment, "PATH")) + ")"
+                                : "",
+                            origin));
+  }
+  words[0] = program;
+  return words;
+}
+
+Result<Compiler> Inspect(const Strings& command, const Prober& prober) {
+  Action action = ToolProbe(command, prober);
+  action.Add({"-x", "c++", "-E", "-dM", "-v", "/dev/null"});
+  const ProbeOutput output = TRY(prober.run(action));
+  if (!output.ok) {
+    return Fail(Code::kToolchain,
+                fmt::format("{} does not work as a C++ compiler: {}. Install g++, "
+                            "or set CXX to another compiler",
+                            command[0], FirstDiagnostic(output.log)));
+  }
+  Compiler compiler = ParseCompilerReport(output.log);
+  compiler.command = command;
+  return compiler;
+}
+
+}  // namespace
+
+Action ToolProbe(const Strings& command, const Prober& prober, const Environment& more) {
+  Action action{.label = "probing " + std::string(BaseName(command[0])),
+                .environment = CompilerVariables(prober.environment)};
+  action.environment.insert(more.begin(), more.end());
+  action.Add(command);
+  return action;
+}
+
+std::string FirstDiagnostic(std::string_view log) {
+  constexpr size_t kMaxLength = 500;
+  const auto lines = Split(log, "\n");
+  for (const std::string_view line : lines) {
+    for (const char* mark : {"error:", "Error:", ": error", "fatal", "undefined reference",
+                             "multiple definition", "cannot find"}) {
+      if (line.contains(mark)) return std::string(Trim(line).substr(0, kMaxLength));
+    }
+  }
+  return lines.empty() ? "it printed nothing" : std::string(Trim(lines[0]).substr(0, kMaxLength));
+}
+
+Compiler ParseCompilerReport(std::string_view report) {
+  const auto defined = [&](const std::string& name) { return !Macro(report, name).empty(); };
+  const auto version = [&](const std::string& first, const std::string& second) {
+    return Version(fmt::format("{}.{}", Macro(report, first), Macro(report, second)));
+  };
+  Compiler compiler;
+  if (defined("__clang__")) {
+    compiler.family = Compiler::Family::kClang;
+    compiler.version = version("__clang_major__", "__clang_minor__");
+  } else if (defined("__GNUC__") && !defined("__INTEL_COMPILER") && !defined("__NVCOMPILER")) {
+    compiler.family = Compiler::Family::kGcc;
+    compiler.version = version("__GNUC__", "__GNUC_MINOR__");
+  }
+  if (defined("__x86_64__")) compiler.machine = "x86_64";
+  if (defined("__aarch64__")) compiler.machine = "aarch64";
+  if (defined("__powerpc64__")) compiler.machine = "ppc64le";
+
+  bool in_search_list = false;
+  for (const std::string_view line : Split(report, "\n")) {
+    if (in_search_list && line.starts_with(" /"))
+      compiler.include_dirs.push_back(Absolute(Trim(line), "/"));
+    if (!line.starts_with(' ')) in_search_list = line.starts_with("#include <...>");
+  }
+  for (const auto folder : Split(After(report, "\nLIBRARY_PATH="), ":")) {
+    if (folder.starts_with('/')) compiler.library_dirs.push_back(Absolute(folder, "/"));
+  }
+  return compiler;
+}
+
+Result<Compiler> InspectCompiler(std::string_view command, std::string_view origin,
+                                 const std::string& machine, const Prober& prober) {
+  Strings words = TRY(ResolveCommand(command, origin, prober));
+  Compiler compiler = TRY(Inspect(words, prober));
+  const auto fits = [&] { return compiler.machine.empty() || compiler.machine == machine; };
+  if (!fits() && compiler.family == Compiler::Family::kClang) {
+    words.push_back("--target=" + TripleMachine(machine) + "-linux-gnu");
+    compiler = TRY(Inspect(words, prober));
+  }
+  if (fits()) return compiler;
+  return Fail(Code::kToolchain,
+              fmt::format("{} builds for {}, and the target is {}. Install a cross compiler (apt: "
+                          "g++-{}-linux-gnu), and unset {} or set it to that compiler",
+                          compiler.Describe(), compiler.machine, machine,
+                          machine == "x86_64" ? "x86-64" : TripleMachine(machine), origin));
+}
+
+Result<Compiler> FindCxx(const std::string& machine, const Prober& prober) {
+  if (const auto named = Trim(Get(prober.environment, "CXX")); !named.empty()) {
+    return InspectCompiler(named, "CXX", machine, prober);
+  }
+  Strings names;
+  if (machine != LocalCpu().machine()) {
+    names = {TripleMachine(machine) + "-linux-gnu-g++",
+             TripleMachine(machine) + "-conda-linux-gnu-g++"};
+  }
+  Append(names, {"c++", "g++", "clang++"});
+  for (const std::string& name : names) {
+    const std::string program = FindOnPath(name, prober.environment, prober.survey);
+    if (!program.empty()) return InspectCompiler(program, "CXX", machine, prober);
+  }
+  return Fail(Code::kToolchain,
+              fmt::format("found no C++ compiler: none of {} is on PATH ({}). Install g++ (apt), "
+                          "gcc-c++ (dnf) or cxx-compiler (conda), or set CXX",
+                          Join(names, ", "), Get(prober.environment, "PATH")));
+}
+
+Result<int> CxxStandardWith(const Compiler& compiler, const Strings& flags, const Prober& prober) {
+  Action action = ToolProbe(compiler.command, prober);
+  action.Add(flags);
+  action.Add({"-x", "c++", "-E", "-dM", "/dev/null"});
+  const ProbeOutput output = TRY(prober.run(action));
+  return output.ok ? Version(Macro(output.log, "__cplusplus")).first() : 0;
+}
+
+Result<CpuFlags> ProbeCpuFlags(const Strings& command, const Environment& variables,
+                               const v1::Cpu& cpu, const Prober& prober) {
+  Result<> status;
+  CpuFlags flags = FlagsForCpu(cpu, [&](const Strings& candidates) {
+    Action action = ToolProbe(command, prober, variables);
+    action.Add(candidates);
+    action.Add({"-fsyntax-only", "/dev/null"});
+    const Result<ProbeOutput> output = prober.run(action);
+    if (!output) status = std::unexpected(output.error());
+    // clang only warns of a CPU that it does not know, on some machines.
+    return output && output->ok && !output->log.contains("not a recognized");
+  });
+  TRY(status);
+  return flags;
+}
+
+}  // namespace opkiln

@@ -1,0 +1,39 @@
+#ifndef OPKILN_DAEMON_PROBE_COMPILER_H_
+#define OPKILN_DAEMON_PROBE_COMPILER_H_
+
+#include <string>
+#include <string_view>
+
+#include "daemon/plan/recipe.h"
+#include "daemon/probe/prober.h"
+
+namespace opkiln {
+
+// CXX, or else c++, g++ or clang++ on PATH. For another machine, Debian's or
+// conda's cross compiler comes first.
+Result<Compiler> FindCxx(const std::string& machine, const Prober& prober);
+
+// `command` may have flags after the program, and ccache before it. `origin`
+// names where the user wrote it.
+Result<Compiler> InspectCompiler(std::string_view command, std::string_view origin,
+                                 const std::string& machine, const Prober& prober);
+
+// From the output of `CXX -E -dM -v`.
+Compiler ParseCompilerReport(std::string_view report);
+
+// The value of __cplusplus under these flags. Zero when they are refused.
+Result<int> CxxStandardWith(const Compiler& compiler, const Strings& flags, const Prober& prober);
+
+// Asks the compiler that `command` starts, which is to read C++ or HIP.
+Result<CpuFlags> ProbeCpuFlags(const Strings& command, const Environment& variables,
+                               const v1::Cpu& cpu, const Prober& prober);
+
+// A probe that runs `command` with the variables that compilers get.
+Action ToolProbe(const Strings& command, const Prober& prober, const Environment& more = {});
+
+// The first line of a tool's output that reports an error, or else its first.
+std::string FirstDiagnostic(std::string_view log);
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_PROBE_COMPILER_H_

@@ -1,0 +1,21 @@
+// `opkiln doctor` and `opkiln fingerprint`: the probes of a build, shown.
+
+#ifndef OPKILN_DAEMON_PROBE_DOCTOR_H_
+#define OPKILN_DAEMON_PROBE_DOCTOR_H_
+
+#include "daemon/probe/hardware.h"
+#include "daemon/probe/prober.h"
+#include "opkiln.pb.h"
+
+namespace opkiln {
+
+// Fills Result.checks, for the node and for the request's op if it has one.
+Result<v1::Result> CheckNode(const v1::BuildRequest& request, Hardware& hardware,
+                             const Prober& prober);
+
+// Fills Result.fingerprint and Result.cuda_arch_list.
+Result<v1::Result> DescribeNode(Hardware& hardware, const Prober& prober);
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_PROBE_DOCTOR_H_

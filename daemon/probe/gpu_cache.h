@@ -1,0 +1,42 @@
+#ifndef OPKILN_DAEMON_PROBE_GPU_CACHE_H_
+#define OPKILN_DAEMON_PROBE_GPU_CACHE_H_
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "client/support/environment.h"
+#include "client/support/package.h"
+#include "daemon/inputs/survey.h"
+#include "opkiln.pb.h"
+
+namespace opkiln {
+
+// What is known of the node's GPUs. Thread-safe.
+class GpuCache {
+ public:
+  explicit GpuCache(const Package& package) : program_(package.gpu_probe()) {}
+
+  // Runs opkiln-gpus once for each NVML that clients' LD_LIBRARY_PATH leads to.
+  Result<v1::GpuReport> Detect(const Environment& environment, Survey& survey);
+  // Makes the next Detect() look again where none was found, since a driver may
+  // come up after the daemon.
+  void ForgetEmpty();
+
+  // A client's own report stands for its cgroup for some minutes, so that the
+  // ranks of a job do not each probe.
+  void Learn(const std::string& cgroup, const v1::GpuReport& report);
+  std::optional<v1::GpuReport> Recall(const std::string& cgroup);
+
+ private:
+  const std::string program_;
+  std::mutex detection_mutex_;
+  std::map<std::string, v1::GpuReport> detected_;
+  std::mutex learned_mutex_;
+  std::map<std::string, std::pair<v1::GpuReport, Clock::time_point>> learned_;
+};
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_PROBE_GPU_CACHE_H_

@@ -1,0 +1,26 @@
+// The part of resolving an op that is about GPUs.
+
+#ifndef OPKILN_DAEMON_PROBE_GPU_SETUP_H_
+#define OPKILN_DAEMON_PROBE_GPU_SETUP_H_
+
+#include <string>
+
+#include "daemon/plan/recipe.h"
+#include "daemon/probe/hardware.h"
+#include "daemon/probe/prober.h"
+
+namespace opkiln {
+
+// The op's own, or else by its sources, its torch and the target's GPUs.
+Result<v1::Backend> ChooseBackend(const v1::Op& op, Hardware& hardware,
+                                  const Environment& environment);
+
+// Fills in the toolkit, the host compiler, the GPU targets and hipify's output.
+Result<> SetUpGpu(Recipe& recipe, Hardware& hardware, const Prober& prober, Strings& notes);
+
+// TORCH_CUDA_ARCH_LIST as an op would get it. Empty when it is unset.
+Result<std::string> NarrowedArchList(Hardware& hardware, const Prober& prober, Strings& notes);
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_PROBE_GPU_SETUP_H_

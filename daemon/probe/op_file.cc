@@ -1,0 +1,134 @@
+#include "daemon/probe/op_file.h"
+
+#include <fmt/format.h>
+#include <toml++/toml.h>
+
+#include <numeric>
+
+#include "client/support/files.h"
+#include "daemon/plan/op_rules.h"
+
+namespace opkiln {
+namespace {
+
+constexpr size_t kMaxBytes = 1 << 20;
+// toml++ recurses once for each dot of a dotted key.
+constexpr ptrdiff_t kMaxDots = 16384;
+constexpr std::string_view kKeys =
+    "name sources include_dirs cxx_flags backend cuda_flags hip_flags link_flags libraries "
+    "min_cuda_arch torch";
+
+size_t EditDistance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char c : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t best =
+          std::min({row[j] + 1, row[j - 1] + 1, diagonal + (c == b[j - 1] ? 0 : 1)});
+      diagonal = std::exchange(row[j], best);
+    }
+  }
+  return row.back();
+}
+
+std::unexpected<Error> UnknownKey(std::string_view key) {
+  key = key.substr(0, 100);
+  const auto keys = Split(kKeys, " ");
+  const std::string_view nearest =
+      std::ranges::min(keys, {}, [&](auto known) { return EditDistance(key, known); });
+  return Fail(Code::kInvalid,
+              EditDistance(key, nearest) <= nearest.size() / 2
+                  ? fmt::format("unknown key '{}'; did you mean '{}'?", key, nearest)
+                  : fmt::format("unknown key '{}'; the keys are {}", key, Join(keys, ", ")));
+}
+
+Result<std::string> AsString(std::string_view key, const toml::node& node) {
+  if (const auto* text = node.as_string()) return text->get();
+  return Fail(Code::kInvalid, fmt::format("'{}' takes text in quotes", key));
+}
+
+Result<Strings> AsList(std::string_view key, const toml::node& node) {
+  const toml::array* array = node.as_array();
+  if (array == nullptr) return Strings{TRY(AsString(key, node))};
+  Strings list;
+  for (const toml::node& element : *array) list.push_back(TRY(AsString(key, element)));
+  return list;
+}
+
+Result<> Assign(std::string_view key, const toml::node& node, v1::Op& op) {
+  const std::map<std::string_view, google::protobuf::RepeatedPtrField<std::string>*> lists = {
+      {"include_dirs", op.mutable_include_dirs()}, {"cxx_flags", op.mutable_cxx_flags()},
+      {"cuda_flags", op.mutable_cuda_flags()},     {"hip_flags", op.mutable_hip_flags()},
+      {"link_flags", op.mutable_link_flags()},     {"libraries", op.mutable_libraries()}};
+  if (const auto list = lists.find(key); list != lists.end()) {
+    for (std::string& text : TRY(AsList(key, node))) list->second->Add(std::move(text));
+  } else if (key == "name") {
+    op.set_name(TRY(AsString(key, node)));
+  } else if (key == "sources") {
+    for (const std::string& path : TRY(AsList(key, node))) op.add_sources()->set_path(path);
+  } else if (key == "backend") {
+    const std::map<std::string, v1::Backend> backends = {
+        {"cpu", v1::BACKEND_CPU}, {"cuda", v1::BACKEND_CUDA}, {"rocm", v1::BACKEND_ROCM}};
+    const auto backend = backends.find(TRY(AsString(key, node)));
+    if (backend == backends.end())
+      return Fail(Code::kInvalid, R"('backend' is "cpu", "cuda" or "rocm")");
+    op.set_backend(backend->second);
+  } else if (key == "min_cuda_arch") {
+    const auto* number = node.as_floating_point();
+    op.set_min_cuda_arch(number != nullptr ? fmt::format("{:#}", number->get())
+                                           : TRY(AsString(key, node)));
+  } else if (key == "torch") {
+    if (!node.is_boolean()) return Fail(Code::kInvalid, "'torch' is true or false, without quotes");
+    if (node.as_boolean()->get()) op.mutable_torch();
+  } else {
+    return UnknownKey(key);
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<v1::Op> ParseOpFile(std::string_view text, const std::string& path) {
+  if (text.contains('\0')) {
+    return Fail(Code::kInvalid, path + " is not UTF-8 text (is it UTF-16?); save it as UTF-8");
+  }
+  if (std::ranges::count(text, '.') > kMaxDots) {
+    return Fail(Code::kInvalid,
+                fmt::format("{} has more than {} dots; split the op", path, kMaxDots));
+  }
+  toml::table table;
+  try {
+    table = toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    return Fail(Code::kInvalid, fmt::format("{}:{}: not valid TOML: {}", path,
+                                            error.source().begin.line, error.description()));
+  }
+  v1::Op op;
+  op.set_directory(std::string(DirName(path)));
+  for (const auto& [key, node] : table) {
+    if (auto assigned = Assign(key.str(), node, op); !assigned) {
+      return Fail(Code::kInvalid, fmt::format("{}:{}: {}", path, key.source().begin.line,
+                                              assigned.error().message));
+    }
+  }
+  auto valid = ValidateOp(std::move(op));
+  return valid ? valid : Fail(Code::kInvalid, path + ": " + valid.error().message);
+}
+
+Result<v1::Op> ReadOpFile(std::string path, Survey& survey) {
+  if (!path.starts_with('/') || path.contains('\0')) {
+    return Fail(Code::kInvalid, "the op file needs an absolute path");
+  }
+  if (survey.IsFolder(path)) path = Absolute("op.toml", path);
+  if (!survey.IsFile(path)) {
+    return Fail(Code::kInvalid, "there is no file " + path + "; name an op.toml or its folder");
+  }
+  // So that each way to reach the folder leads to the same build.
+  path = Absolute(BaseName(path), survey.RealPath(DirName(path)));
+  const auto text = survey.Read(path, kMaxBytes);
+  if (!text) return Fail(Code::kInvalid, text.error().message);
+  return ParseOpFile(*text, path);
+}
+
+}  // namespace opkiln

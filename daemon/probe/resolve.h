@@ -1,0 +1,22 @@
+#ifndef OPKILN_DAEMON_PROBE_RESOLVE_H_
+#define OPKILN_DAEMON_PROBE_RESOLVE_H_
+
+#include <string>
+
+#include "daemon/plan/recipe.h"
+#include "daemon/probe/hardware.h"
+#include "daemon/probe/prober.h"
+#include "opkiln.pb.h"
+
+namespace opkiln {
+
+// The request's op, in whichever form it came, validated.
+Result<v1::Op> ReadOp(const v1::BuildRequest& request, Survey& survey);
+
+// Answers each question that planning has, or fails with what to fix. Says in
+// `notes` which GPU targets it dropped or added.
+Result<Recipe> Resolve(v1::Op op, Hardware& hardware, const Prober& prober, Strings& notes);
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_PROBE_RESOLVE_H_

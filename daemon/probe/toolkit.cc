@@ -1,0 +1,232 @@
+#include "daemon/probe/toolkit.h"
+
+#include <fmt/core.h>
+
+#include "client/support/files.h"
+#include "daemon/inputs/searches.h"
+#include "daemon/plan/commands.h"
+#include "daemon/plan/nvcc_quoting.h"
+#include "daemon/probe/compiler.h"
+
+namespace opkiln {
+namespace {
+
+struct Vendor {
+  const char* name;
+  const char* compiler;
+  std::array<const char*, 2> variables;
+  const char* usual_root;
+  const char* packages;
+};
+
+constexpr Vendor kCuda = {"CUDA",
+                          "nvcc",
+                          {"CUDA_HOME", "CUDA_PATH"},
+                          "/usr/local/cuda",
+                          "cuda-nvcc (conda) or nvidia-cuda-nvcc (pip)"};
+constexpr Vendor kRocm = {"ROCm",
+                          "hipcc",
+                          {"ROCM_HOME", "ROCM_PATH"},
+                          "/opt/rocm",
+                          "hipcc, libamdhip64-dev and rocm-device-libs (apt)"};
+
+const Vendor& VendorOf(v1::Backend backend) { return backend == v1::BACKEND_ROCM ? kRocm : kCuda; }
+
+// The compiler that the user named, if any.
+Result<std::string> NamedCompiler(const Vendor& vendor, const v1::Op& op, const Prober& prober) {
+  if (const auto words = Split(Get(prober.environment, "PYTORCH_NVCC"), " "); !words.empty()) {
+    // Its usual use is to put ccache in front.
+    const std::string_view word = words.back();
+    std::string program = word.starts_with('/')
+                              ? std::string(word)
+                              : FindOnPath(word, prober.environment, prober.survey);
+    if (!program.empty() && prober.survey.IsProgram(program)) return program;
+    return Fail(Code::kToolchain, fmt::format("PYTORCH_NVCC names '{}', which is no program; "
+                                              "correct it or unset it",
+                                              word));
+  }
+  for (const char* variable : {"", vendor.variables[0], vendor.variables[1]}) {
+    const bool by_op = *variable == '\0';
+    const std::string_view root = by_op ? op.toolkit() : Get(prober.environment, variable);
+    if (root.empty()) continue;
+    std::string program = Absolute(std::string("bin/") + vendor.compiler, root);
+    if (prober.survey.IsProgram(program)) return program;
+    return Fail(Code::kToolchain,
+                fmt::format("{} is {}, and there is no {}. Point it at a {} toolkit, or unset it",
+                            by_op ? vendor.variables[0] : variable, root, program, vendor.name));
+  }
+  return "";
+}
+
+Strings InstalledCompilers(const Vendor& vendor, const v1::Op& op, const Prober& prober) {
+  Strings programs;
+  if (std::string found = FindOnPath(vendor.compiler, prober.environment, prober.survey);
+      !found.empty()) {
+    programs.push_back(std::move(found));
+  }
+  Strings roots = PathList(prober.environment, "CONDA_PREFIX");
+  if (&vendor == &kCuda) Append(roots, PipNvidiaFolders(op, prober));
+  if (!op.torch().package_dir().empty()) {
+    roots.push_back(Absolute("_rocm_sdk_devel", DirName(op.torch().package_dir())));
+  }
+  roots.emplace_back(vendor.usual_root);
+  for (const std::string& root : roots) {
+    std::string program = Absolute(std::string("bin/") + vendor.compiler, root);
+    if (prober.survey.IsProgram(program)) programs.push_back(std::move(program));
+  }
+  return programs;
+}
+
+void FindFolders(Toolkit& toolkit, const std::string& machine, Survey& survey) {
+  // As a system folder /usr/include would come before libstdc++'s headers.
+  if (toolkit.root == "/usr") return;
+  const std::string target = "targets/" + (machine == "aarch64" ? "sbsa" : machine) + "-linux/";
+  const auto add = [&](Strings& folders, const Strings& names) {
+    for (const std::string& name : names) {
+      const std::string folder = Absolute(name, toolkit.root);
+      if (!survey.IsFolder(folder)) continue;
+      if (std::string real = survey.RealPath(folder); !Contains(folders, real)) {
+        folders.push_back(std::move(real));
+      }
+    }
+  };
+  add(toolkit.include_dirs,
+      {target + "include", "include", target + "include/cccl", "include/cccl"});
+  add(toolkit.library_dirs, {target + "lib", "lib64", "lib", target + "lib/stubs", "lib64/stubs"});
+}
+
+Result<Toolkit> Inspect(const Vendor& vendor, const std::string& program,
+                        const std::string& machine, const Prober& prober) {
+  // nvcc finds its other parts from the path that it was run by.
+  const std::string real = prober.survey.RealPath(program);
+  Toolkit toolkit{.compiler = BaseName(real) == vendor.compiler ? real : program};
+  toolkit.root = DirName(DirName(toolkit.compiler));
+  Strings command = {toolkit.compiler, "--version"};
+  if (&vendor == &kRocm) {
+    // Left alone, hipcc goes by what is installed, which may be nvcc.
+    toolkit.environment["HIP_PLATFORM"] = "amd";
+    if (toolkit.root != "/usr") toolkit.environment["ROCM_PATH"] = toolkit.root;
+    command.emplace_back("--offload-arch=gfx900");  // Keeps it from looking for GPUs.
+  }
+  const ProbeOutput version = TRY(prober.run(ToolProbe(command, prober, toolkit.environment)));
+  toolkit.version = Version(After(version.log, &vendor == &kRocm ? "HIP version: " : ", release "));
+  if (!version.ok || !toolkit.version) {
+    return Fail(Code::kToolchain,
+                fmt::format("{} --version failed: {}. Set {} to a toolkit that works",
+                            toolkit.compiler, FirstDiagnostic(version.log), vendor.variables[0]));
+  }
+  if (&vendor == &kCuda) {
+    const ProbeOutput list =
+        TRY(prober.run(ToolProbe({toolkit.compiler, "--list-gpu-code"}, prober)));
+    for (const auto line : Split(list.log, "\n")) {
+      if (const auto arch = CudaArch::Parse(line)) toolkit.archs.push_back(*arch);
+    }
+  }
+  FindFolders(toolkit, machine, prober.survey);
+  return toolkit;
+}
+
+}  // namespace
+
+Strings PipNvidiaFolders(const v1::Op& op, const Prober& prober) {
+  Strings sites;
+  if (!op.torch().package_dir().empty()) {
+    sites.emplace_back(DirName(op.torch().package_dir()));
+  } else {
+    Strings prefixes = PathList(prober.environment, "VIRTUAL_ENV");
+    Append(prefixes, PathList(prober.environment, "CONDA_PREFIX"));
+    for (const std::string& prefix : prefixes) {
+      for (const std::string& name : prober.survey.List(prefix + "/lib")) {
+        if (name.starts_with("python3"))
+          sites.push_back(fmt::format("{}/lib/{}/site-packages", prefix, name));
+      }
+    }
+  }
+  Strings folders;
+  for (const std::string& site : sites) {
+    for (const std::string& name : prober.survey.List(site + "/nvidia")) {
+      if (!name.starts_with('_')) folders.push_back(Absolute(name, site + "/nvidia"));
+    }
+  }
+  return folders;
+}
+
+Result<std::optional<Toolkit>> FindToolkit(v1::Backend backend, const v1::Op& op,
+                                           const std::string& machine, const Prober& prober) {
+  const Vendor& vendor = VendorOf(backend);
+  const Version wanted(&vendor == &kRocm ? op.torch().hip_version() : op.torch().cuda_version());
+  const std::string named = TRY(NamedCompiler(vendor, op, prober));
+  std::optional<Toolkit> first;
+  for (const std::string& program :
+       named.empty() ? InstalledCompilers(vendor, op, prober) : Strings{named}) {
+    Toolkit toolkit = TRY(Inspect(vendor, program, machine, prober));
+    if (!wanted || toolkit.version.first() == wanted.first()) return toolkit;
+    if (!first) first = std::move(toolkit);
+  }
+  if (!first || Get(prober.environment, "DS_SKIP_CUDA_CHECK") == "1") return first;
+  return Fail(
+      Code::kToolchain,
+      fmt::format("{0} is {1} {2}, and the torch in {3} was built with {1} {4}. Set {5} to "
+                  "a {1} {6}.x toolkit, or install a torch for {1} {7}",
+                  first->compiler, vendor.name, first->version.text(), op.torch().package_dir(),
+                  wanted.text(), vendor.variables[0], wanted.first(), first->version.first()));
+}
+
+Error NoToolkit(v1::Backend backend) {
+  const Vendor& vendor = VendorOf(backend);
+  return {Code::kToolchain,
+          fmt::format("found no {} toolkit: there is no {} on PATH, in CONDA_PREFIX, in pip's "
+                      "packages or in {}. Install {}, or set {}",
+                      vendor.name, vendor.compiler, vendor.usual_root, vendor.packages,
+                      vendor.variables[0])};
+}
+
+Result<Compiler> FindNvccHost(const Toolkit& toolkit, const Compiler& cxx, Options& options,
+                              const std::string& machine, const Prober& prober) {
+  Compiler host = cxx;
+  std::string_view origin = "CXX";
+  const Strings by_flag = Take(options, Meaning::kHostCompiler);
+  for (const std::string_view source : {"-ccbin", "CC", "NVCC_CCBIN"}) {
+    std::string named(source != "-ccbin" ? Get(prober.environment, source)
+                      : by_flag.empty()  ? ""
+                                         : by_flag.back().c_str());
+    if (Trim(named).empty()) continue;
+    if (named.starts_with('/') && prober.survey.IsFolder(named)) named += "/gcc";
+    host = TRY(InspectCompiler(named, source, machine, prober));
+    origin = source;
+    break;
+  }
+
+  // nvcc's own headers know which versions it takes.
+  Action action = ToolProbe({toolkit.compiler}, prober);
+  action.Add(Render(TRY(QuoteForNvcc(HostCompilerOptions(host)))));
+  for (const Option& option : options) {
+    if (option.name.ends_with("-allow-unsupported-compiler")) action.Add({option.name});
+  }
+  action.Add({"-E", "-x", "cu", "/dev/null", "-o", "/dev/null"});
+  action.uses_shell = true;
+  const ProbeOutput output = TRY(prober.run(action));
+  if (output.ok) return host;
+  return Fail(
+      Code::kToolchain,
+      fmt::format("the nvcc of CUDA {} rejects the host compiler {}: {}\nSet {} to a "
+                  "compiler that it supports",
+                  toolkit.version.text(), host.Describe(), FirstDiagnostic(output.log), origin));
+}
+
+Result<> CheckRocmArchs(const Toolkit& toolkit, const Strings& archs, const Prober& prober) {
+  for (const std::string& arch : archs) {
+    const ProbeOutput output = TRY(prober.run(ToolProbe(
+        {toolkit.compiler, "--offload-arch=" + arch, "-x", "hip", "-###", "-c", "/dev/null"},
+        prober, toolkit.environment)));
+    if (output.ok && !output.log.contains("error: ")) continue;
+    return Fail(
+        Code::kToolchain,
+        fmt::format("{} (ROCm {}) cannot build for {}: {}\nSet ROCM_HOME to a toolkit that "
+                    "knows this GPU, with its device libraries",
+                    toolkit.compiler, toolkit.version.text(), arch, FirstDiagnostic(output.log)));
+  }
+  return {};
+}
+
+}  // namespace opkiln

@@ -1,0 +1,37 @@
+// Finds CUDA and ROCm across system, conda and pip layouts, in the order that
+// docs/toolchains.md gives.
+
+#ifndef OPKILN_DAEMON_PROBE_TOOLKIT_H_
+#define OPKILN_DAEMON_PROBE_TOOLKIT_H_
+
+#include <optional>
+
+#include "daemon/plan/recipe.h"
+#include "daemon/probe/prober.h"
+#include "opkiln.pb.h"
+
+namespace opkiln {
+
+// The folders of pip's nvidia-* packages, beside the op's torch and in the
+// active environment. Each may have include/ and lib/.
+Strings PipNvidiaFolders(const v1::Op& op, const Prober& prober);
+
+// Of several that were not named by the user, it prefers one that fits the op's
+// torch, and it fails if the one that it takes does not. No value when there is
+// none at all.
+Result<std::optional<Toolkit>> FindToolkit(v1::Backend backend, const v1::Op& op,
+                                           const std::string& machine, const Prober& prober);
+// What to say then.
+Error NoToolkit(v1::Backend backend);
+
+// nvcc's host compiler: that of -ccbin, which is taken out of `options`, or of CC
+// or NVCC_CCBIN, or else `cxx`. Fails if nvcc rejects it.
+Result<Compiler> FindNvccHost(const Toolkit& toolkit, const Compiler& cxx, Options& options,
+                              const std::string& machine, const Prober& prober);
+
+// Fails if hipcc cannot build for one of them.
+Result<> CheckRocmArchs(const Toolkit& toolkit, const Strings& archs, const Prober& prober);
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_PROBE_TOOLKIT_H_

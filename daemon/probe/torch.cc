@@ -1,0 +1,103 @@
+#include "daemon/probe/torch.h"
+
+#include <fmt/core.h>
+#include <google/protobuf/util/json_util.h>
+
+#include "daemon/inputs/searches.h"
+#include "daemon/probe/compiler.h"
+#include "daemon/probe/node.h"
+
+namespace opkiln {
+namespace {
+
+constexpr size_t kMaxHeaderBytes = 1 << 20;
+
+Action Script(const std::string& python, const std::string& name, const Prober& prober) {
+  Action action{.kind = Action::Kind::kPythonProbe,
+                .environment = VariablesFor(Role::kPython, prober.environment),
+                .output = "op.json"};
+  action.Add({python, "-B", prober.package.folder() + "/" + name, action.output});
+  return action;
+}
+
+// Each script writes an Op as JSON.
+Result<v1::Op> RunScript(const Action& action, std::string_view remedy, const Prober& prober) {
+  const ProbeOutput output = TRY(prober.run(action));
+  if (!output.ok) {
+    const auto lines = Split(output.log, "\n");
+    return Fail(Code::kToolchain,
+                fmt::format("{} with {} failed: {}. {}", action.label, action.argv[0].text,
+                            lines.empty() ? "it printed nothing" : lines.back(), remedy));
+  }
+  v1::Op op;
+  TRY(ParseJson(output.output, op));
+  return op;
+}
+
+// The number after `marker` in one of torch's headers, or zero.
+int RequiredBy(const v1::Torch& torch, const char* header, std::string_view marker,
+               const Prober& prober) {
+  const auto text = prober.survey.Read(torch.package_dir() + "/include/" + header, kMaxHeaderBytes);
+  return text ? Version(After(*text, marker)).first() : 0;
+}
+
+}  // namespace
+
+Result<v1::Op> AskTorch(bool gpu, const Prober& prober) {
+  constexpr std::string_view kRemedy = "Put the Python that has torch first on PATH";
+  std::string python = FindOnPath("python3", prober.environment, prober.survey);
+  if (python.empty()) python = FindOnPath("python", prober.environment, prober.survey);
+  if (python.empty()) {
+    return Fail(Code::kToolchain,
+                fmt::format("the op needs torch, and there is no python3 on PATH ({}). {}",
+                            Get(prober.environment, "PATH"), kRemedy));
+  }
+  Action action = Script(python, "_torch_flags.py", prober);
+  action.label = "reading torch's flags";
+  action.Add({gpu ? "gpu" : "cpu"});
+  return RunScript(action, kRemedy, prober);
+}
+
+Result<> CheckCompilerForTorch(const v1::Op& op, const Compiler& compiler, const Prober& prober) {
+  const v1::Torch& torch = op.torch();
+  // Torch's own -std comes before any of the op's.
+  const auto standard =
+      std::ranges::find_if(op.cxx_flags(), [](auto& flag) { return flag.starts_with("-std="); });
+  std::string reason;
+  if (const int gcc = RequiredBy(torch, "c10/util/C++17.h", "__GNUC__ < ", prober);
+      compiler.family == Compiler::Family::kGcc && compiler.version.first() < gcc) {
+    reason = fmt::format("needs g++ {} or later", gcc);
+  } else if (standard != op.cxx_flags().end() && compiler.family != Compiler::Family::kOther &&
+             TRY(CxxStandardWith(compiler, {*standard}, prober)) <
+                 std::max(1, RequiredBy(torch, "ATen/ATen.h", "__cplusplus < ", prober))) {
+    reason = "needs full support for " + *standard;
+  } else {
+    return {};
+  }
+  return Fail(
+      Code::kToolchain,
+      fmt::format("the torch in {} {}, and the compiler is {}. Set CXX to a newer one, such "
+                  "as that of cxx-compiler (conda) or gcc-toolset (dnf)",
+                  torch.package_dir(), reason, compiler.Describe()));
+}
+
+Result<std::map<std::string, std::string>> Hipify(const v1::Op& op, const Strings& include_dirs,
+                                                  const Prober& prober) {
+  v1::Op input;
+  *input.mutable_sources() = op.sources();
+  *input.mutable_torch() = op.torch();
+  input.mutable_include_dirs()->Assign(include_dirs.begin(), include_dirs.end());
+  Action action = Script(op.torch().python(), "_hipify.py", prober);
+  action.label = "hipifying";
+  action.Add({"input.json"});
+  if (!google::protobuf::util::MessageToJsonString(input, &action.files["input.json"]).ok()) {
+    return Fail(Code::kInvalid, "hipify needs paths and sources in UTF-8");
+  }
+  const v1::Op output =
+      TRY(RunScript(action, "Check that torch itself can hipify this op", prober));
+  std::map<std::string, std::string> translated;
+  for (const v1::Source& file : output.sources()) translated[file.path()] = file.text();
+  return translated;
+}
+
+}  // namespace opkiln

@@ -1,0 +1,93 @@
+#include "daemon/runner/launch.h"
+
+#include <fmt/core.h>
+#include <sys/statvfs.h>
+#include <sys/wait.h>
+
+#include "client/support/files.h"
+#include "client/support/process.h"
+
+namespace opkiln {
+namespace {
+
+// Beside the scratch folder, where no name of the action can meet them.
+constexpr const char* kJobSuffix = ".job";
+constexpr const char* kReportSuffix = ".report";
+
+}  // namespace
+
+Result<Scratch> Scratch::Create(std::string folder, const Action& action, const Blobs& blobs) {
+  RemoveTree(folder);
+  Scratch scratch(std::move(folder));
+  TRY(MakeFolders(scratch.folder_));
+  for (const auto& [name, text] : action.files) {
+    const std::string path = Absolute(name, scratch.folder_);
+    TRY(MakeFolders(std::string(DirName(path))));
+    TRY(WriteFile(path, text));
+  }
+  for (const auto& [name, blob] : action.objects) {
+    const std::string path = Absolute(name, scratch.folder_);
+    if (symlink(blobs.PathOf(blob).c_str(), path.c_str()) != 0) {
+      return FailErrno("cannot create " + path);
+    }
+  }
+  return scratch;
+}
+
+Scratch::~Scratch() {
+  if (folder_.empty()) return;
+  for (const char* suffix : {"", kJobSuffix, kReportSuffix, ".calls"}) RemoveTree(folder_ + suffix);
+}
+
+bool Scratch::IsFull() const {
+  struct statvfs disk{};
+  return statvfs(folder_.c_str(), &disk) == 0 && disk.f_blocks > 0 &&
+         (disk.f_bavail * disk.f_frsize < 65536 || (disk.f_files > 0 && disk.f_favail == 0));
+}
+
+Result<Launched> Launch(const Action& action, const Environment& environment,
+                        const Scratch& scratch, const Package& package,
+                        std::chrono::seconds timeout, std::function<bool()> cancelled) {
+  records::RunnerJob job;
+  const bool in_scratch = action.directory.empty();
+  for (const Arg& arg : action.argv) {
+    job.add_argv(arg.in_scratch && !in_scratch ? Absolute(arg.text, scratch.folder()) : arg.text);
+  }
+  Environment variables = action.environment;
+  variables["TMPDIR"] = scratch.folder();
+  for (const char* name : {"PATH", "LD_LIBRARY_PATH"}) {
+    const Strings folders = PathList(environment, name);
+    if (!folders.empty()) variables[name] = Join(folders, ":");
+  }
+  for (const std::string& assignment : Assignments(variables)) job.add_environment(assignment);
+  job.set_directory(in_scratch ? scratch.folder() : action.directory);
+  job.set_scratch(scratch.folder());
+  job.set_preload_library(package.preload_library());
+
+  const std::string job_path = scratch.folder() + kJobSuffix;
+  const std::string report_path = scratch.folder() + kReportSuffix;
+  TRY(WriteFile(job_path, job.SerializeAsString()));
+  Finished finished = TRY(RunCommand({
+      .argv = {package.runner(), job_path, report_path, std::to_string(getpid())},
+      .timeout = timeout,
+      .cancelled = std::move(cancelled),
+  }));
+  if (finished.timed_out) {
+    return Fail(Code::kCompile,
+                fmt::format("{} did not finish in {} s and was stopped. If it needs longer, raise "
+                            "OPKILN_COMPILE_TIMEOUT and run `opkiln stop`",
+                            action.label, timeout.count()));
+  }
+  Launched launched{.log = std::move(finished.output)};
+  if (WIFSIGNALED(finished.status)) {
+    launched.report.set_exit_code(128 + WTERMSIG(finished.status));
+    launched.report.set_killed(true);
+  } else if (finished.status != 0) {
+    return Fail(scratch.IsFull() ? Code::kNoSpace : Code::kSystem, std::string(Trim(launched.log)));
+  } else if (!launched.report.ParseFromString(TRY(ReadFile(report_path)))) {
+    return Fail(Code::kSystem, "cannot read " + report_path);
+  }
+  return launched;
+}
+
+}  // namespace opkiln

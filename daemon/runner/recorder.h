@@ -1,0 +1,43 @@
+#ifndef OPKILN_DAEMON_RUNNER_RECORDER_H_
+#define OPKILN_DAEMON_RUNNER_RECORDER_H_
+
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "daemon/runner/file_calls.h"
+#include "records.pb.h"
+
+namespace opkiln {
+
+// Reduces a command's file calls to its inputs. The tracer and the preloaded
+// library both feed it.
+class Recorder {
+ public:
+  explicit Recorder(std::string scratch) : scratch_(std::move(scratch)) {}
+
+  // For a call that is about to happen. `path` is absolute.
+  void Before(Touch touch, std::string_view path);
+  // The records that the preloaded library wrote.
+  void Replay(std::string_view log);
+
+  void MarkUntracked(std::string_view reason);
+
+  void Fill(records::RunnerReport& report) const;
+
+ private:
+  void Note(Touch touch, const std::string& path, const FileIdentity& identity);
+  void NoteInterpreter(const std::string& program);
+
+  const std::string scratch_;
+  std::map<std::pair<std::string, records::Use>, FileIdentity> inputs_;
+  std::set<std::string> written_;
+  std::set<std::string> run_;
+  std::string changed_;
+  std::string untracked_;
+};
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_RUNNER_RECORDER_H_

@@ -1,0 +1,91 @@
+#include "daemon/server/event_loop.h"
+
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/local/stream_protocol.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <boost/asio/steady_timer.hpp>
+
+#include "client/support/home.h"
+
+namespace opkiln {
+
+namespace asio = boost::asio;
+using boost::system::error_code;
+
+class EventLoop::Impl {
+ public:
+  explicit Impl(Fd listener) : acceptor_(io_, {}, listener.Release()) {
+    // Leaves a quarter of the descriptors to builds and the databases.
+    rlimit files{};
+    getrlimit(RLIMIT_NOFILE, &files);
+    max_descriptor_ = static_cast<int>(std::min<rlim_t>(kMaxDescriptors, files.rlim_cur / 4 * 3));
+  }
+
+  void Run(const std::function<void(Fd)>& serve, const std::function<void()>& tick) {
+    signals_.async_wait([this](error_code, int) { io_.stop(); });
+    AcceptNext(serve);
+    TickNext(tick);
+    io_.run();
+    acceptor_.close();
+  }
+
+  void Stop() { io_.stop(); }
+
+ private:
+  // NOLINTBEGIN(misc-no-recursion): each handler only queues the next.
+  void AcceptNext(const std::function<void(Fd)>& serve) {
+    acceptor_.async_wait(asio::socket_base::wait_read, [this, &serve](error_code) {
+      // Asio's own accept leaves a moment in which a compiler inherits the socket.
+      for (int batch = 0; batch < 256; ++batch) {
+        Fd connection(
+            accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+        if (!connection) break;
+        if (Admits(connection)) serve(std::move(connection));
+      }
+      AcceptNext(serve);
+    });
+  }
+
+  void TickNext(const std::function<void()>& tick) {
+    timer_.expires_after(std::chrono::seconds(1));
+    timer_.async_wait([this, &tick](error_code) {
+      tick();
+      TickNext(tick);
+    });
+  }
+  // NOLINTEND(misc-no-recursion)
+
+  bool Admits(const Fd& connection) {
+    const std::optional<uid_t> peer = PeerUid(connection.get());
+    // A new descriptor has the lowest free number, so it counts the open ones.
+    const bool room = connection.get() < max_descriptor_;
+    if (peer == geteuid() && room) return true;
+    if (const auto now = std::chrono::steady_clock::now(); now > next_complaint_) {
+      next_complaint_ = now + std::chrono::seconds(10);
+      spdlog::warn("refused a connection from uid {}{}", peer.value_or(-1),
+                   room ? "" : ": too many are open");
+    }
+    return false;
+  }
+
+  asio::io_context io_{1};
+  asio::local::stream_protocol::acceptor acceptor_;
+  asio::signal_set signals_{io_, SIGTERM, SIGINT};
+  asio::steady_timer timer_{io_};
+  int max_descriptor_ = 0;
+  std::chrono::steady_clock::time_point next_complaint_;
+};
+
+EventLoop::EventLoop(Fd listener) : impl_(std::make_unique<Impl>(std::move(listener))) {}
+EventLoop::~EventLoop() = default;
+
+void EventLoop::Run(const std::function<void(Fd)>& serve, const std::function<void()>& tick) {
+  impl_->Run(serve, tick);
+}
+
+void EventLoop::Stop() { impl_->Stop(); }
+
+}  // namespace opkiln

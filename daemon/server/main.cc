@@ -1,0 +1,122 @@
+#include <malloc.h>
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+
+#include <csignal>
+#include <filesystem>
+#include <iostream>
+
+#include "client/support/files.h"
+#include "client/support/home.h"
+#include "daemon/server/detach.h"
+#include "daemon/server/event_loop.h"
+#include "daemon/server/service.h"
+
+namespace opkiln {
+namespace {
+
+constexpr const char* kUsage =
+    "Usage: opkilnd\n"
+    "\n"
+    "Runs this user's opkiln daemon in the foreground. Clients start one by\n"
+    "themselves when none answers. Settings come from OPKILN_* variables.\n";
+
+// After this long, a stop no longer waits for a hung file system.
+constexpr unsigned kStopSeconds = 10;
+
+void PrepareProcess() {
+  umask(077);
+  std::signal(SIGPIPE, SIG_IGN);
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 32768));
+  setrlimit(RLIMIT_NOFILE, &files);
+  // By default each thread gets a heap of its own, and none of them shrinks.
+  mallopt(M_ARENA_MAX, 2);
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("opkilnd"));
+  spdlog::set_pattern("%Y-%m-%d %T %l: %v");
+}
+
+void Serve(const Instance& instance, const Settings& settings, const Package& package,
+           Fd listener) {
+  Store store(instance.folder(), settings.max_size);
+  Inputs inputs(store.index(), settings.max_watches, settings.immutable);
+  Executor executor(store, inputs, package, settings.compile_timeout, UsableCores());
+  GpuCache gpus(package);
+  EventLoop loop(std::move(listener));
+  const auto stop = [&] { loop.Stop(); };
+  Builder builder({store, inputs, executor, gpus, package}, stop);
+  Server server(builder, store, instance.socket(), stop);
+  spdlog::info("opkilnd {} (pid {}) serves {}", OPKILN_VERSION, getpid(), instance.socket());
+
+  const FileIdentity socket = Look(instance.socket(), /*local=*/true).identity;
+  const auto socket_is_ours = [&] {
+    return Look(instance.socket(), /*local=*/true).identity == socket;
+  };
+  loop.Run([&](Fd connection) { server.Serve(std::move(connection)); },
+           [&] {
+             builder.Tick();
+             inputs.tree().Maintain();
+             const bool idle =
+                 settings.idle_exit.count() > 0 && builder.IdleFor() > settings.idle_exit;
+             // Without its socket, as after a clean-up of /tmp, nobody can reach it.
+             if (idle || !socket_is_ours()) loop.Stop();
+           });
+  spdlog::info("stopping");
+  alarm(kStopSeconds);
+  if (socket_is_ours()) unlink(instance.socket().c_str());
+  builder.Stop();
+}
+
+// A client passes the folder of the instance that it wants, and is waiting.
+Result<> Main(std::optional<std::string> folder) {
+  std::optional<Detached> detached;
+  if (folder) detached = TRY(Detached::Begin());
+  PrepareProcess();
+  const Environment environment = ProcessEnvironment();
+  const Settings settings = TRY(Settings::From(environment));
+  const Package package = TRY(Package::OfThisProgram());
+  if (!folder) folder = TRY(Home::Find(settings, environment)).instance(0).folder();
+  TRY(Instance(*folder).Prepare());
+  // The tracer knows the scratch folder by its real path.
+  std::error_code error;
+  const Instance instance(std::filesystem::canonical(*folder, error));
+  if (error || chdir("/") != 0) return FailErrno("cannot enter " + *folder);
+
+  const Fd lock = TRY(instance.LockAsDaemon());
+  if (!lock && detached) {
+    detached->Ready("/dev/null");
+    return {};
+  }
+  if (!lock) {
+    return Fail(Code::kInvalid,
+                "a daemon already serves " + instance.folder() + "; `opkiln stop` ends it");
+  }
+  TRY(Store::Prepare(instance.folder()));
+  // Clients can connect from here on. They wait in the backlog.
+  Fd listener = TRY(instance.Listen());
+  if (detached) detached->Ready(instance.log());
+  Serve(instance, settings, package, std::move(listener));
+  return {};
+}
+
+}  // namespace
+}  // namespace opkiln
+
+int main(int argc, char** argv) {
+  const opkiln::Strings args(argv + 1, argv + argc);
+  if (args == opkiln::Strings{"--version"}) {
+    std::cout << "opkilnd " OPKILN_VERSION "\n";
+    return 0;
+  }
+  const bool detach = args.size() == 2 && args[0] == "--detach";
+  if (!args.empty() && !detach) {
+    const bool asked = args[0] == "--help" || args[0] == "-h";
+    (asked ? std::cout : std::cerr) << opkiln::kUsage;
+    return asked ? 0 : 2;
+  }
+  const opkiln::Result<> served = opkiln::Main(detach ? std::optional(args[1]) : std::nullopt);
+  if (!served) std::cerr << "opkilnd: " << opkiln::Printable(served.error().message) << '\n';
+  return served ? 0 : 1;
+}

@@ -1,0 +1,35 @@
+#ifndef OPKILN_DAEMON_SERVER_SERVICE_H_
+#define OPKILN_DAEMON_SERVER_SERVICE_H_
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "client/support/fd.h"
+#include "daemon/build/builder.h"
+
+namespace opkiln {
+
+// Inline sources travel in a request.
+inline constexpr int kMaxRequestBytes = 32 << 20;
+
+// opkiln.v1.Opkiln, with gRPC's health and reflection services, on connections
+// that it is handed. It opens no port.
+class Server {
+ public:
+  // `stop` is called on one of gRPC's threads when a client asks for that.
+  Server(Builder& builder, Store& store, std::string socket, std::function<void()> stop);
+  // Cancels the calls that are still open.
+  ~Server();
+
+  // Takes a connected, non-blocking socket.
+  void Serve(Fd connection);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_SERVER_SERVICE_H_

@@ -1,0 +1,156 @@
+#include "daemon/store/index.h"
+
+#include <rocksdb/db.h>
+#include <rocksdb/table.h>
+#include <spdlog/spdlog.h>
+
+#include <filesystem>
+#include <mutex>
+
+#include "client/support/files.h"
+
+namespace opkiln {
+namespace {
+
+class SilentLogger : public rocksdb::Logger {
+ public:
+  SilentLogger() : Logger(rocksdb::InfoLogLevel::HEADER_LEVEL) {}
+  using Logger::Logv;
+  void Logv(const char* /*format*/, va_list /*arguments*/) override {}
+};
+
+// Sized for a daemon that idles in a few dozen megabytes.
+rocksdb::Options Options() {
+  rocksdb::Options options;
+  options.create_if_missing = true;
+  options.write_buffer_size = 4 << 20;
+  options.compression = rocksdb::kLZ4Compression;
+  options.allow_fallocate = false;
+  options.max_open_files = 128;
+  options.max_file_opening_threads = 1;
+  options.max_background_jobs = 1;
+  options.stats_dump_period_sec = 0;
+  options.stats_persist_period_sec = 0;
+  options.avoid_flush_during_recovery = true;
+  options.info_log = std::make_shared<SilentLogger>();
+  rocksdb::BlockBasedTableOptions table;
+  table.block_cache = rocksdb::NewLRUCache(2 << 20, /*num_shard_bits=*/1);
+  table.block_size = 16 << 10;
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  return options;
+}
+
+std::string_view View(const rocksdb::Slice& slice) { return {slice.data(), slice.size()}; }
+
+}  // namespace
+
+Index::Index(std::string folder) : folder_(std::move(folder)) { Reopen(/*discard=*/false); }
+
+Index::~Index() {
+  // Spares the next daemon the replay of the log.
+  if (db_) db_->Flush({}).PermitUncheckedError();
+}
+
+rocksdb::Status Index::Reopen(bool discard) {
+  const std::unique_lock lock(mutex_);
+  db_.reset();
+  const auto open = [&] {
+    rocksdb::DB* db = nullptr;
+    rocksdb::Status status = rocksdb::DB::Open(Options(), folder_, &db);
+    db_.reset(db);
+    return status;
+  };
+  rocksdb::Status status = discard ? rocksdb::Status::Corruption("found on reading") : open();
+  if (!status.ok() && !status.IsNoSpace()) {
+    spdlog::warn("replacing the index: {}", status.ToString());
+    RemoveTree(folder_);
+    status = open();
+  }
+  return status;
+}
+
+rocksdb::Status Index::With(const std::function<rocksdb::Status(rocksdb::DB&)>& operation) {
+  rocksdb::Status status = rocksdb::Status::IOError("the index is not open");
+  if (const std::shared_lock lock(mutex_); db_) status = operation(*db_);
+  if (status.IsCorruption()) Reopen(/*discard=*/true).PermitUncheckedError();
+  return status;
+}
+
+std::optional<std::string> Index::Read(const std::string& key) {
+  std::string value;
+  if (!With([&](rocksdb::DB& db) { return db.Get({}, key, &value); }).ok()) return std::nullopt;
+  return value;
+}
+
+Result<> Index::Write(const std::string& key, std::string_view value) {
+  const auto put = [&](rocksdb::DB& db) { return db.Put({}, key, {value.data(), value.size()}); };
+  rocksdb::Status status = With(put);
+  // After one failed write, as on a full disk, RocksDB refuses all others.
+  if (!status.ok()) status = Reopen(/*discard=*/false).ok() ? With(put) : status;
+  if (status.ok()) return {};
+  return Fail(Code::kNoSpace, "cannot write to " + folder_ + ": " + status.ToString());
+}
+
+size_t Index::Sweep(const std::string& table,
+                    const std::function<bool(std::string_view, std::string_view)>& doomed) {
+  size_t erased = 0;
+  With([&](rocksdb::DB& db) {
+    rocksdb::ReadOptions options;
+    options.fill_cache = false;
+    const std::unique_ptr<rocksdb::Iterator> it(db.NewIterator(options));
+    for (it->Seek(table); it->Valid() && it->key().starts_with(table); it->Next()) {
+      if (doomed(View(it->key()).substr(table.size()), View(it->value())) &&
+          db.Delete({}, it->key()).ok()) {
+        ++erased;
+      }
+    }
+    return it->status();
+  }).PermitUncheckedError();
+  return erased;
+}
+
+size_t Index::EraseManifestsIf(const std::function<bool(std::string_view)>& doomed) {
+  return Sweep(Key<records::Manifest>(""), [&](auto key, auto) { return doomed(key); });
+}
+
+size_t Index::EraseDigestsIf(const std::function<bool(std::string_view)>& doomed) {
+  return Sweep(Key<FileIdentity>(""), [&](auto key, auto) { return doomed(key); });
+}
+
+std::optional<Digest> Index::FindDigest(std::string_view path, const FileIdentity& identity) {
+  const std::optional<std::string> value = Read(Key<FileIdentity>(path));
+  if (!value || !value->starts_with(identity.bytes())) return std::nullopt;
+  return Digest::FromBytes(std::string_view(*value).substr(sizeof(identity)));
+}
+
+void Index::RememberDigest(std::string_view path, const FileIdentity& identity,
+                           std::string_view digest) {
+  const std::string value = std::string(identity.bytes()).append(digest);
+  With([&](rocksdb::DB& db) {
+    return db.Put({}, Key<FileIdentity>(path), value);
+  }).PermitUncheckedError();
+}
+
+void Index::ForgetDigest(std::string_view path) {
+  With([&](rocksdb::DB& db) {
+    return db.Delete({}, Key<FileIdentity>(path));
+  }).PermitUncheckedError();
+}
+
+void Index::Compact() {
+  With([](rocksdb::DB& db) {
+    return db.CompactRange({}, nullptr, nullptr);
+  }).PermitUncheckedError();
+}
+
+uint64_t Index::DiskBytes() const {
+  uint64_t total = 0;
+  for (const std::string& name : ListFolder(folder_)) {
+    std::error_code error;
+    const uint64_t size = std::filesystem::file_size(folder_ + "/" + name, error);
+    if (!error) total += size;
+  }
+  return total;
+}
+
+}  // namespace opkiln

@@ -1,0 +1,93 @@
+#ifndef OPKILN_DAEMON_STORE_INDEX_H_
+#define OPKILN_DAEMON_STORE_INDEX_H_
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <shared_mutex>
+#include <string>
+#include <string_view>
+
+#include "client/support/result.h"
+#include "daemon/inputs/digest.h"
+#include "daemon/inputs/file_identity.h"
+#include "records.pb.h"
+
+namespace rocksdb {
+class DB;
+class Status;
+}  // namespace rocksdb
+
+namespace opkiln {
+
+// The RocksDB database that maps keys to records, and paths to digests.
+//
+// Everything in it can be made again, so it never fails a read: a damaged
+// database is replaced by an empty one, and one that cannot be opened holds
+// nothing. Thread-safe.
+class Index {
+ public:
+  explicit Index(std::string folder);
+  ~Index();
+
+  template <typename Record>
+  std::optional<Record> Get(std::string_view key) {
+    const std::optional<std::string> bytes = Read(Key<Record>(key));
+    Record record;
+    if (!bytes || !record.ParseFromString(*bytes)) return std::nullopt;
+    return record;
+  }
+
+  template <typename Record>
+  Result<> Put(std::string_view key, const Record& record) {
+    return Write(Key<Record>(key), record.SerializeAsString());
+  }
+
+  // Erases the records for which `doomed` is true, and returns their number.
+  template <typename Record>
+  size_t EraseIf(const std::function<bool(std::string_view key, const Record&)>& doomed) {
+    return Sweep(Key<Record>(""), [&](std::string_view key, std::string_view bytes) {
+      Record record;
+      return !record.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
+             doomed(key, record);
+    });
+  }
+  // The same without reading them.
+  size_t EraseManifestsIf(const std::function<bool(std::string_view key)>& doomed);
+  size_t EraseDigestsIf(const std::function<bool(std::string_view path)>& doomed);
+
+  // A file's digest, for as long as its identity stays the same.
+  std::optional<Digest> FindDigest(std::string_view path, const FileIdentity& identity);
+  void RememberDigest(std::string_view path, const FileIdentity& identity, std::string_view digest);
+  void ForgetDigest(std::string_view path);
+
+  // Gives the space of erased records back.
+  void Compact();
+  uint64_t DiskBytes() const;
+
+ private:
+  template <typename Record>
+  static std::string Key(std::string_view key) {
+    return Table(static_cast<const Record*>(nullptr)) + std::string(key);
+  }
+  static char Table(const records::ActionRecord*) { return 'a'; }
+  static char Table(const FileIdentity*) { return 'd'; }
+  static char Table(const records::Manifest*) { return 'm'; }
+  static char Table(const records::OpRecord*) { return 'o'; }
+
+  std::optional<std::string> Read(const std::string& key);
+  Result<> Write(const std::string& key, std::string_view value);
+  size_t Sweep(const std::string& table,
+               const std::function<bool(std::string_view, std::string_view)>& doomed);
+  // Runs `operation`, and replaces the database if that shows damage.
+  rocksdb::Status With(const std::function<rocksdb::Status(rocksdb::DB&)>& operation);
+  rocksdb::Status Reopen(bool discard);
+
+  const std::string folder_;
+  std::shared_mutex mutex_;  // Exclusive to replace `db_`.
+  std::unique_ptr<rocksdb::DB> db_;
+};
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_STORE_INDEX_H_

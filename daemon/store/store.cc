@@ -1,0 +1,166 @@
+#include "daemon/store/store.h"
+
+#include <filesystem>
+#include <set>
+
+#include "client/support/files.h"
+#include "client/support/text.h"
+
+namespace opkiln {
+namespace {
+
+using std::chrono::system_clock;
+
+// Of the store's layout, the index and the history together.
+constexpr int kFormat = 1;
+constexpr size_t kMaxLogs = 100;
+// A memo whose request has not been planned for this long is planned again.
+constexpr double kMemoSeconds = 30 * 86400;
+
+}  // namespace
+
+double WallSeconds() {
+  return std::chrono::duration<double>(system_clock::now().time_since_epoch()).count();
+}
+
+Result<> Store::Prepare(const std::string& folder) {
+  const std::string path = folder + "/format";
+  const auto format = ParseInteger<int>(Trim(ReadFile(path).value_or("")));
+  if (format > kFormat) {
+    return Fail(Code::kInvalid, "a newer opkiln wrote the store in " + folder + " (format " +
+                                    std::to_string(*format) +
+                                    "); upgrade opkiln or set OPKILN_HOME to another folder");
+  }
+  RemoveTree(folder + "/tmp");
+  return format == kFormat ? Result<>() : WriteFile(path, std::to_string(kFormat) + "\n");
+}
+
+Store::Store(std::string folder, uint64_t max_bytes)
+    : folder_(std::move(folder)),
+      max_bytes_(max_bytes),
+      index_(folder_ + "/index"),
+      blobs_(folder_),
+      history_(folder_ + "/history.db") {}
+
+Result<std::string> Store::SaveLog(const std::string& name, std::string_view text) {
+  const std::string folder = folder_ + "/logs";
+  TRY(MakeFolders(folder));
+  std::multimap<std::filesystem::file_time_type, std::string, std::greater<>> newest_first;
+  for (const std::string& log : ListFolder(folder)) {
+    std::error_code ignored;
+    newest_first.emplace(std::filesystem::last_write_time(Absolute(log, folder), ignored), log);
+  }
+  size_t count = 0;
+  for (const auto& [time, log] : newest_first) {
+    if (++count >= kMaxLogs) RemoveTree(Absolute(log, folder));
+  }
+  const std::string path = folder + "/" + name + ".log";
+  TRY(WriteFile(path, text));
+  return path;
+}
+
+Store::Lease Store::Hold() {
+  const std::scoped_lock lock(lease_mutex_);
+  const auto lease = leases_.insert(leases_.end(), system_clock::now());
+  return {nullptr, [this, lease](void*) {
+            const std::scoped_lock release_lock(lease_mutex_);
+            leases_.erase(lease);
+          }};
+}
+
+uint64_t Store::Bytes() { return blobs_.Bytes() + index_.DiskBytes(); }
+
+v1::CollectReport Store::ShrinkTo(uint64_t bytes) {
+  const std::scoped_lock lock(eviction_mutex_);
+  return Evict(blobs_.Scan(), bytes);
+}
+
+void Store::KeepToLimit() {
+  const std::unique_lock lock(eviction_mutex_, std::try_to_lock);
+  if (!lock || Bytes() <= max_bytes_ || system_clock::now() < next_automatic_eviction_) return;
+  // Goes below the limit, so that the next build need not evict again. When
+  // libraries in use fill the store, it spends a tenth of the time trying.
+  const auto began = system_clock::now();
+  const bool enough =
+      Evict(blobs_.Scan(), max_bytes_ / 10 * 9).store_bytes() <= static_cast<double>(max_bytes_);
+  if (!enough) next_automatic_eviction_ = began + (10 * (system_clock::now() - began));
+}
+
+v1::CollectReport Store::Forget(const std::string& op) {
+  const std::scoped_lock lock(eviction_mutex_);
+  std::set<std::string> folders;
+  const auto note = [&](const records::Blob& blob) {
+    folders.emplace(DirName(blobs_.PathOf(blob)));
+  };
+  size_t forgotten = index_.EraseIf<records::OpRecord>([&](auto, const auto& record) {
+    if (record.op() == op) note(record.library());
+    return record.op() == op;
+  });
+  forgotten += index_.EraseIf<records::ActionRecord>([&](auto, const auto& record) {
+    if (record.op() != op) return false;
+    for (const records::Run& run : record.runs()) note(run.output());
+    return true;
+  });
+  std::vector<Blobs::Stored> candidates = blobs_.Scan();
+  std::erase_if(candidates, [&](const auto& stored) { return !folders.contains(stored.folder); });
+  v1::CollectReport report = Evict(candidates, 0);
+  report.set_forgotten_records(forgotten);
+  return report;
+}
+
+v1::CollectReport Store::Evict(const std::vector<Blobs::Stored>& candidates, uint64_t bytes) {
+  const Blobs::Time now = system_clock::now();
+  const uint64_t before = Bytes();
+  Blobs::Time oldest_build = now;
+  if (const std::scoped_lock lock(lease_mutex_); !leases_.empty()) oldest_build = leases_.front();
+
+  v1::CollectReport report;
+  uint64_t stored_bytes = before;
+  for (const Blobs::Stored& stored : candidates) {
+    if (stored_bytes <= bytes) break;
+    const Blobs::Time idle_since =
+        stored.served ? std::min(oldest_build, now - kServedProtection - kUseInterval)
+                      : oldest_build;
+    if (blobs_.Remove(stored, idle_since)) {
+      stored_bytes -= std::min(stored_bytes, stored.bytes);
+    } else if (stored.served) {
+      report.set_kept_in_use(report.kept_in_use() + 1);
+    }
+  }
+  if (SweepIndex() > 0) index_.Compact();
+  const uint64_t after = Bytes();
+  report.set_freed_bytes(static_cast<double>(before - std::min(before, after)));
+  report.set_store_bytes(static_cast<double>(after));
+  return report;
+}
+
+size_t Store::SweepIndex() {
+  const auto expired = [now = WallSeconds()](int64_t time) {
+    return now - static_cast<double>(time) > kMemoSeconds;
+  };
+  std::set<std::string, std::less<>> manifests;
+  size_t erased = index_.EraseIf<records::OpRecord>([&](auto, const auto& record) {
+    if (expired(record.time()) || !blobs_.Has(record.library())) return true;
+    manifests.insert(record.manifests().begin(), record.manifests().end());
+    return false;
+  });
+  erased += index_.EraseIf<records::ActionRecord>([&](auto, const auto& record) {
+    const bool useful = std::ranges::any_of(record.runs(), [&](const records::Run& run) {
+      return run.has_output() ? blobs_.Has(run.output()) : !expired(record.time());
+    });
+    if (!useful) return true;
+    for (const records::Run& run : record.runs()) manifests.insert(run.manifest());
+    return false;
+  });
+  // A build in progress has manifests that no record names yet.
+  std::unique_lock lock(lease_mutex_);
+  if (leases_.empty()) {
+    erased += index_.EraseManifestsIf([&](auto id) { return !manifests.contains(id); });
+  }
+  lock.unlock();
+  return erased + index_.EraseDigestsIf([&](std::string_view path) {
+    return IsWithin(path, folder_) && access(std::string(path).c_str(), F_OK) != 0;
+  });
+}
+
+}  // namespace opkiln
