@@ -6,7 +6,9 @@
 
 #include <span>
 
+#include "client/support/files.h"
 #include "daemon/inputs/disk.h"
+#include "daemon/store/durability.h"
 
 namespace opkiln {
 namespace {
@@ -200,6 +202,11 @@ bool Builder::Deliver(const Ticket& ticket, const Question& question, const Verd
   if (result && !first && question.wants_library()) {
     KeepOnlyWhatAllGet(*result);
     if (result->outcome() == v1::OUTCOME_BUILT) result->set_outcome(v1::OUTCOME_JOINED);
+  }
+  if (result && result->outcome() == v1::OUTCOME_BUILT && !told_of_home_.exchange(true)) {
+    const std::string note = ShortLivedHomeNote(std::string(DirName(workshop_.store.folder())),
+                                                *workshop_.inputs.tree().mounts(), ticket.job);
+    if (!note.empty()) result->add_notes(note);
   }
   if (question.wants_library() && (result || result.error().code <= Code::kNoSpace)) {
     const v1::Outcome outcome = result ? result->outcome() : v1::OUTCOME_FAILED;

@@ -82,6 +82,7 @@ class Builder {
   const ViewId view_ = ViewId::OfThisProcess();
   const FileIdentity runner_;
   Memos memos_;
+  std::atomic<bool> told_of_home_ = false;
   std::atomic<Clock::time_point> last_active_ = Clock::now();
   std::array<std::atomic<uint64_t>, v1::Outcome_ARRAYSIZE> outcomes_{};
 

@@ -1,5 +1,8 @@
 #include "daemon/inputs/disk.h"
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
 #include <filesystem>
 
 #include "client/support/fd.h"
@@ -20,6 +23,12 @@ FileIdentity Identify(int folder, const char* path, int flags) {
   return FileIdentity::Of(info);
 }
 
+// There a write through a mapping may move no time at all.
+bool IsInMemory(const Fd& file) {
+  struct statfs info{};
+  return fstatfs(file.get(), &info) == 0 && info.f_type == TMPFS_MAGIC;
+}
+
 }  // namespace
 
 FileState Look(const std::string& path, bool local) {
@@ -29,13 +38,14 @@ FileState Look(const std::string& path, bool local) {
     state.identity = Identify(file.get(), "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC);
   } else if (local || errno != ENOENT) {
     state.identity = Identify(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW | AT_STATX_FORCE_SYNC);
+    state.denied = !state.identity.exists() && errno == EACCES;
   }
   std::error_code ignored;
   if (state.identity.is_link()) state.content = std::filesystem::read_symlink(path, ignored);
   return state;
 }
 
-FileState ReadContent(const std::string& path, const FileIdentity& found) {
+FileState ReadContent(const std::string& path, const FileIdentity& found, bool local) {
   const Fd file = Open(path);
   if (!file) {
     // A program can be executable and not readable.
@@ -51,7 +61,7 @@ FileState ReadContent(const std::string& path, const FileIdentity& found) {
   }
   if (digest && Identify(file.get(), "", AT_EMPTY_PATH) == state.identity) {
     state.content = digest->bytes();
-    state.settled = settled && state.identity.is_file();
+    state.settled = settled && state.identity.is_file() && !(local && IsInMemory(file));
   }
   return state;
 }

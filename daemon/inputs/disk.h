@@ -16,6 +16,9 @@ struct FileState {
   std::string content;
   // Whether `identity` stands for `content` from now on.
   bool settled = false;
+  // A folder above it may not be searched. A compiler stops at that, where it
+  // would pass over an absent file.
+  bool denied = false;
 };
 
 // Does not follow a last link. Off local file systems it gets past the cache of
@@ -23,7 +26,7 @@ struct FileState {
 FileState Look(const std::string& path, bool local);
 
 // Hashes the file or lists the folder that Look() found.
-FileState ReadContent(const std::string& path, const FileIdentity& found);
+FileState ReadContent(const std::string& path, const FileIdentity& found, bool local);
 
 }  // namespace opkiln
 

@@ -58,13 +58,14 @@ void FileTree::End() {
 FileTree::Observation FileTree::Observe(std::string_view path, records::Use use, Trail& trail) {
   Observation seen;
   Lock lock(mutex_);
-  int links = 0;
+  Lookup lookup{trail};
   size_t walked = 0;
-  const auto id = Walk(lock, kRoot, path, use != records::USE_LINK, trail, links, walked);
+  const auto id = Walk(lock, kRoot, path, use != records::USE_LINK, lookup, walked);
   if (!id) {
     const bool dangling_would_count = use == records::USE_LINK && walked == path.size();
     seen.entry.set_path(std::string(path.substr(0, walked)));
     seen.entry.set_use(dangling_would_count ? records::USE_LINK : records::USE_STAT);
+    seen.entry.set_kind(lookup.failed ? records::KIND_OTHER : records::KIND_ABSENT);
     return seen;
   }
   if (HasContent(nodes_[*id].state.identity, use)) {
@@ -75,14 +76,14 @@ FileTree::Observation FileTree::Observe(std::string_view path, records::Use use,
   seen.entry.set_path(std::string(path));
   seen.entry.set_use(use);
   seen.entry.set_kind(KindOf(seen.identity));
-  if (links > 0) seen.entry.set_real_path(PathOf(*id));
+  if (lookup.links > 0) seen.entry.set_real_path(PathOf(*id));
   return seen;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): once for each link, so at most kMaxLinks deep.
 std::optional<FileTree::NodeId> FileTree::Walk(Lock& lock, NodeId at, std::string_view path,
-                                               bool follow_last, Trail& trail, int& links,
-                                               size_t& walked) {
+                                               bool follow_last, Lookup& lookup, size_t& walked) {
+  Trail& trail = lookup.trail;
   if (path.starts_with('/')) {
     at = kRoot;
     Settle(lock, at, records::USE_STAT, /*likely_folder=*/true, trail);
@@ -100,14 +101,15 @@ std::optional<FileTree::NodeId> FileTree::Walk(Lock& lock, NodeId at, std::strin
     const NodeId child = Child(at, name);
     Settle(lock, child, records::USE_STAT, /*likely_folder=*/!last, trail);
     const FileState& state = nodes_[child].state;
-    if (!state.identity.exists()) return std::nullopt;
+    lookup.failed = state.denied || lookup.links > kMaxLinks;
+    if (lookup.failed || !state.identity.exists()) return std::nullopt;
     if (!state.identity.is_link() || (last && !follow_last)) {
       at = child;
       continue;
     }
-    if (++links > kMaxLinks) return std::nullopt;
+    ++lookup.links;
     size_t ignored = 0;
-    const auto target = Walk(lock, at, std::string(state.content), true, trail, links, ignored);
+    const auto target = Walk(lock, at, std::string(state.content), true, lookup, ignored);
     if (!target) return std::nullopt;
     at = *target;
   }
@@ -186,6 +188,7 @@ void FileTree::LoadContent(Lock& lock, NodeId id, Trail& trail) {
   const uint64_t changed_at = node.changed_at;
   const FileIdentity identity = node.state.identity;
   const bool written = std::exchange(node.written, false);
+  const bool local = node.local;
   bool from_disk = false;
   node.state = Unlocked(lock, [&] {
     if (identity.is_file() && !written) {
@@ -194,7 +197,7 @@ void FileTree::LoadContent(Lock& lock, NodeId id, Trail& trail) {
       }
     }
     from_disk = true;
-    FileState state = ReadContent(path, identity);
+    FileState state = ReadContent(path, identity, local);
     if (state.settled) index_.RememberDigest(path, state.identity, state.content);
     return state;
   });
@@ -203,7 +206,7 @@ void FileTree::LoadContent(Lock& lock, NodeId id, Trail& trail) {
     node.state.settled = false;
     index_.ForgetDigest(path);
   }
-  if (from_disk && !node.local) ++trail.slow_checks;
+  if (from_disk && !local) ++trail.slow_checks;
 }
 
 void FileTree::OnChange(NodeId id, std::string_view name, bool written) {

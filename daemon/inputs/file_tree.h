@@ -93,9 +93,16 @@ class FileTree {
     bool busy = false;     // A thread is at the disk for it.
   };
 
+  // One resolution of a path, across the links that it leads through.
+  struct Lookup {
+    Trail& trail;
+    int links = 0;
+    bool failed = false;  // By a loop or a lack of permission, not by absence.
+  };
+
   // `walked` is how much of `path` led to the answer.
   std::optional<NodeId> Walk(Lock& lock, NodeId at, std::string_view path, bool follow_last,
-                             Trail& trail, int& links, size_t& walked);
+                             Lookup& lookup, size_t& walked);
   // Makes the node's state current, with its content if `use` calls for it.
   void Settle(Lock& lock, NodeId id, records::Use use, bool likely_folder, Trail& trail);
   void Check(Lock& lock, NodeId id, bool likely_folder, Trail& trail);

@@ -33,8 +33,10 @@ MountTable::MountTable(std::string_view mountinfo) {
   for (const auto line : Split(mountinfo, "\n")) {
     const auto fields = Split(line, " ");
     if (fields.size() < 5 || !fields[4].starts_with('/')) continue;
+    const std::string_view type = After(line, " - ");
     mounts_.push_back({std::string(fields[0]), std::string(fields[1]), std::string(fields[2]),
-                       Unescape(fields[3]), Unescape(fields[4])});
+                       Unescape(fields[3]), Unescape(fields[4]),
+                       std::string(type.substr(0, type.find(' ')))});
     points_.insert(mounts_.back().point);
     ids.insert(fields[0]);
   }
@@ -70,7 +72,7 @@ Strings MountTable::DifferingPoints(const MountTable& other) const {
   return points;
 }
 
-std::string MountTable::Locate(std::string_view path) const {
+const MountTable::Mount* MountTable::MountAt(std::string_view path) const {
   // Of a mount's children on the way, the one nearest the root hides the rest.
   const Mount* current = nullptr;
   for (int depth = 0; depth < kMaxDepth; ++depth) {
@@ -85,6 +87,17 @@ std::string MountTable::Locate(std::string_view path) const {
     if (next == nullptr) break;
     current = next;
   }
+  return current;
+}
+
+std::pair<std::string, std::string> MountTable::TypeAndRootAt(std::string_view path) const {
+  const Mount* mount = MountAt(path);
+  if (mount == nullptr) return {};
+  return {mount->type, mount->root};
+}
+
+std::string MountTable::Locate(std::string_view path) const {
+  const Mount* current = MountAt(path);
   if (current == nullptr) return std::string(path);
   return current->device +
          Absolute("./" + std::string(path.substr(current->point.size())), current->root);

@@ -19,6 +19,10 @@ class MountTable {
 
   bool IsMountPoint(std::string_view path) const { return points_.contains(path); }
 
+  // The type of the file system that `path` is on, and its mount's own folder in
+  // that file system. Empty when no mount shows it.
+  std::pair<std::string, std::string> TypeAndRootAt(std::string_view path) const;
+
   // The mount points that one table has and the other lacks. For two readings
   // of one namespace.
   Strings ChangedPoints(const MountTable& other) const;
@@ -32,9 +36,11 @@ class MountTable {
     std::string device;
     std::string root;  // The folder of the file system that is mounted.
     std::string point;
+    std::string type;
   };
 
   Strings PointsNotInBoth(const MountTable& other, bool compare_ids) const;
+  const Mount* MountAt(std::string_view path) const;
   // The device, and the path inside its file system.
   std::string Locate(std::string_view path) const;
 

@@ -65,6 +65,7 @@ CpuFlags ForX86(const v1::Cpu& cpu, const Accepts& accepts) {
   const CpuModel& model = known != nullptr ? *known : *FindCpuModel("x86-64");
   const std::string name(model.name);
   const Strings implied = FeaturesOf(model);
+  const Strings maybe_implied = ImpliedBy(model);
   const auto has = [&](std::string_view feature) { return Contains(cpu.features(), feature); };
   const auto switches = [&](const Features& features) {
     Strings flags;
@@ -78,10 +79,10 @@ CpuFlags ForX86(const v1::Cpu& cpu, const Accepts& accepts) {
                     cpu, [&](auto feature) { return has(feature) && !Contains(implied, feature); }),
                 switches, accepts);
   // A hypervisor may hide what the model has.
-  const Features hidden =
-      Supported(OptionalFeatures(
-                    cpu, [&](auto feature) { return !has(feature) && Contains(implied, feature); }),
-                switches, accepts);
+  const Features hidden = Supported(
+      OptionalFeatures(
+          cpu, [&](auto feature) { return !has(feature) && Contains(maybe_implied, feature); }),
+      switches, accepts);
 
   CpuFlags flags{.arch = {"-march=" + name},
                  .tune = {"-mtune=" + (model.vendor.empty() ? "generic" : name)}};

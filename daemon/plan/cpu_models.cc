@@ -169,6 +169,13 @@ Strings FeaturesOf(const CpuModel& model) {
   return features;
 }
 
+Strings ImpliedBy(const CpuModel& model) {
+  Strings features = FeaturesOf(model);
+  // g++ 12.2 credits Sapphire Rapids with an extension that it does not have.
+  if (Contains(features, "amx_tile")) features.emplace_back("avx512_vp2intersect");
+  return features;
+}
+
 Result<v1::Cpu> CpuByName(std::string_view name) {
   const CpuModel* model = FindCpuModel(name);
   if (model == nullptr) {

@@ -37,6 +37,8 @@ std::span<const CpuFeature> CpuFeatures();
 const CpuModel* FindCpuModel(std::string_view name);
 // Its own and its ancestors', sorted.
 Strings FeaturesOf(const CpuModel& model);
+// All that some compiler turns on for its name.
+Strings ImpliedBy(const CpuModel& model);
 
 // For --cpu.
 Result<v1::Cpu> CpuByName(std::string_view name);

@@ -41,7 +41,8 @@ void GpuCache::Learn(const std::string& cgroup, const v1::GpuReport& report) {
   const std::scoped_lock lock(learned_mutex_);
   const auto now = Clock::now();
   std::erase_if(learned_, [&](const auto& entry) { return entry.second.second < now; });
-  if (!cgroup.empty()) learned_[cgroup] = {report, now + kLearnedLifetime};
+  if (!cgroup.empty() && !report.gpus().empty())
+    learned_[cgroup] = {report, now + kLearnedLifetime};
 }
 
 std::optional<v1::GpuReport> GpuCache::Recall(const std::string& cgroup) {

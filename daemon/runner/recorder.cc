@@ -1,5 +1,7 @@
 #include "daemon/runner/recorder.h"
 
+#include <elf.h>
+
 #include "client/support/fd.h"
 #include "client/support/files.h"
 #include "client/support/text.h"
@@ -18,6 +20,19 @@ records::Use UseOf(Touch touch) {
     default:
       return records::USE_READ;
   }
+}
+
+// Whether these first bytes are of a program that names no dynamic loader.
+bool IsStaticElf(std::string_view head) {
+  Elf64_Ehdr file{};
+  head.copy(reinterpret_cast<char*>(&file), sizeof(file));
+  for (size_t i = 0; i < file.e_phnum && file.e_phoff < head.size(); ++i) {
+    Elf64_Phdr segment{};
+    head.copy(reinterpret_cast<char*>(&segment), sizeof(segment),
+              std::min(head.size(), file.e_phoff + (i * sizeof(segment))));
+    if (segment.p_type == PT_INTERP) return false;
+  }
+  return head.starts_with(ELFMAG);
 }
 
 }  // namespace
@@ -40,6 +55,8 @@ void Recorder::Note(Touch touch, const std::string& path, const FileIdentity& id
     return;
   }
   const records::Use use = UseOf(touch);
+  // Tools resolve the path of their output, and so stat each folder above it.
+  if (use != records::USE_LIST && IsWithin(scratch_, path)) return;
   const auto input = inputs_.try_emplace({path, use}, identity).first;
   const bool contents_count =
       use == records::USE_READ ? identity.is_file() : use == records::USE_LIST;
@@ -51,12 +68,13 @@ void Recorder::Note(Touch touch, const std::string& path, const FileIdentity& id
 
 // The kernel opens a script's interpreter by itself, in no call that is traced.
 void Recorder::NoteInterpreter(const std::string& program) {
-  std::array<char, 256> head{};
-  const Fd file(open(program.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file || read(file.get(), head.data(), head.size() - 1) < 0) return;
-  const std::string_view text = head.data();
-  if (!text.starts_with("#!")) return;
-  const auto words = Split(After(text, "#!"), " \t");
+  std::array<char, 4096> buffer{};
+  const Fd file(open(program.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const ssize_t size = file ? read(file.get(), buffer.data(), buffer.size()) : 0;
+  const std::string_view head(buffer.data(), std::max<ssize_t>(size, 0));
+  if (IsStaticElf(head)) static_program_ = program;
+  if (!head.starts_with("#!")) return;
+  const auto words = Split(After(head, "#!"), " \t");
   if (!words.empty() && words[0].starts_with('/')) Before(Touch::kRun, words[0]);
 }
 // NOLINTEND(misc-no-recursion)
@@ -79,10 +97,10 @@ void Recorder::Replay(std::string_view log) {
       Note(call.touch, path, call.identity);
     }
   }
-  if (unannounced != 0 || !log.empty()) {
-    MarkUntracked(
-        "ptrace is not allowed here, and one of its programs is statically linked or ran without "
-        "LD_PRELOAD");
+  if (!static_program_.empty()) {
+    MarkUntracked("ptrace is not allowed here, and " + static_program_ + " is statically linked");
+  } else if (unannounced != 0 || !log.empty()) {
+    MarkUntracked("ptrace is not allowed here, and one of its programs ran without LD_PRELOAD");
   }
 }
 

@@ -34,6 +34,7 @@ class Recorder {
   std::map<std::pair<std::string, records::Use>, FileIdentity> inputs_;
   std::set<std::string> written_;
   std::set<std::string> run_;
+  std::string static_program_;  // No library can be preloaded into it.
   std::string changed_;
   std::string untracked_;
 };

@@ -67,6 +67,8 @@ void Serve(const Instance& instance, const Settings& settings, const Package& pa
   alarm(kStopSeconds);
   if (socket_is_ours()) unlink(instance.socket().c_str());
   builder.Stop();
+  // A write that only an event tells of must not be lost to the next daemon.
+  inputs.tree().Maintain();
 }
 
 // A client passes the folder of the instance that it wants, and is waiting.

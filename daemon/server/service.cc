@@ -16,8 +16,9 @@ using Generated = v1::Opkiln;
 // API would be shorter, but its threads sleep for 100 ms after each idle second,
 // and a call that arrives then waits. The calls that read the disk block, so they
 // get gRPC's pool of threads.
-using Base = Generated::WithAsyncMethod_Build<Generated::WithAsyncMethod_Check<
-    Generated::WithAsyncMethod_Describe<Generated::WithAsyncMethod_GetCpu<Generated::Service>>>>;
+using Base = Generated::WithAsyncMethod_Build<
+    Generated::WithAsyncMethod_Check<Generated::WithAsyncMethod_Describe<
+        Generated::WithAsyncMethod_GetCpu<Generated::WithAsyncMethod_Ping<Generated::Service>>>>>;
 
 class Service final : public Base {
  public:
@@ -36,25 +37,27 @@ class Service final : public Base {
     accept(Method::kBuild, &Service::RequestBuild);
     accept(Method::kCheck, &Service::RequestCheck);
     accept(Method::kDescribe, &Service::RequestDescribe);
-    AcceptGetCpu(queue);
+    AnswerWith(v1::Empty::default_instance(), &Service::RequestPing, queue);
+    AnswerWith(LocalCpu(), &Service::RequestGetCpu, queue);
   }
 
  private:
   // NOLINTBEGIN(misc-no-recursion): each completion only queues the next.
-  void AcceptGetCpu(grpc::ServerCompletionQueue& queue) {
+  template <typename Response>
+  void AnswerWith(const Response& response, auto request, grpc::ServerCompletionQueue& queue) {
     struct Call {
       grpc::ServerContext context;
       v1::Empty request;
-      grpc::ServerAsyncResponseWriter<v1::Cpu> writer{&context};
+      grpc::ServerAsyncResponseWriter<Response> writer{&context};
     };
     auto call = std::make_shared<Call>();
-    RequestGetCpu(&call->context, &call->request, &call->writer, &queue, &queue,
-                  new Completion([this, call, &queue](bool ok) {
-                    if (!ok) return;
-                    call->writer.Finish(LocalCpu(), grpc::Status::OK,
-                                        new Completion([call](bool) {}));
-                    AcceptGetCpu(queue);
-                  }));
+    (this->*request)(&call->context, &call->request, &call->writer, &queue, &queue,
+                     new Completion([this, call, request, &response, &queue](bool ok) {
+                       if (!ok) return;
+                       call->writer.Finish(response, grpc::Status::OK,
+                                           new Completion([call](bool) {}));
+                       AnswerWith(response, request, queue);
+                     }));
   }
   // NOLINTEND(misc-no-recursion)
 

@@ -54,19 +54,20 @@ Index::~Index() {
 rocksdb::Status Index::Reopen(bool discard) {
   const std::unique_lock lock(mutex_);
   db_.reset();
-  const auto open = [&] {
+  const auto open = [&](bool writable) {
     rocksdb::DB* db = nullptr;
-    rocksdb::Status status = rocksdb::DB::Open(Options(), folder_, &db);
+    rocksdb::Status status = writable ? rocksdb::DB::Open(Options(), folder_, &db)
+                                      : rocksdb::DB::OpenForReadOnly(Options(), folder_, &db);
     db_.reset(db);
     return status;
   };
-  rocksdb::Status status = discard ? rocksdb::Status::Corruption("found on reading") : open();
-  if (!status.ok() && !status.IsNoSpace()) {
-    spdlog::warn("replacing the index: {}", status.ToString());
-    RemoveTree(folder_);
-    status = open();
-  }
-  return status;
+  const rocksdb::Status status =
+      discard ? rocksdb::Status::Corruption("found on reading") : open(true);
+  // On a full disk, what is stored can still be served.
+  if (status.ok() || (status.IsIOError() && open(false).ok())) return status;
+  spdlog::warn("replacing the index: {}", status.ToString());
+  RemoveTree(folder_);
+  return open(true);
 }
 
 rocksdb::Status Index::With(const std::function<rocksdb::Status(rocksdb::DB&)>& operation) {
@@ -86,7 +87,10 @@ Result<> Index::Write(const std::string& key, std::string_view value) {
   const auto put = [&](rocksdb::DB& db) { return db.Put({}, key, {value.data(), value.size()}); };
   rocksdb::Status status = With(put);
   // After one failed write, as on a full disk, RocksDB refuses all others.
-  if (!status.ok()) status = Reopen(/*discard=*/false).ok() ? With(put) : status;
+  if (!status.ok()) {
+    status = Reopen(/*discard=*/false);
+    if (status.ok()) status = With(put);
+  }
   if (status.ok()) return {};
   return Fail(Code::kNoSpace, "cannot write to " + folder_ + ": " + status.ToString());
 }

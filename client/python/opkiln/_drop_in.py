@@ -60,7 +60,9 @@ class _Loader:
             return run()
         from . import _deepspeed
 
-        (_deepspeed.defer_torch if module.__name__ == _TORCH else _deepspeed.defer_cpuinfo)(module, run)
+        (_deepspeed.defer_torch if module.__name__ == _TORCH else _deepspeed.defer_cpuinfo)(
+            module, run
+        )
 
 
 class _Finder:

@@ -47,7 +47,7 @@ _in_torchs_builder = threading.local()
 
 def _normalized(arguments: dict[str, Any]) -> dict[str, Any]:
     """Copies the lists, which torch would change, without None and with absolute paths."""
-    result = {key: list(v) if isinstance(v, list) else v for key, v in arguments.items()}
+    result: dict[str, Any] = {key: list(v) if isinstance(v, list) else v for key, v in arguments.items()}
     for key in _LISTS:
         values = result.get(key)
         if values is None:
@@ -85,8 +85,9 @@ def _module_state() -> object:
     for name, value in vars(module).items() if module else ():
         if name.isupper() and isinstance(value, (str, list, tuple, bool, type(None))):
             state.append((name, value))
-        elif name.endswith(("flags", "paths", "library")) and callable(value):
-            if getattr(value, "__globals__", None) is not vars(module):
+        elif callable(value) and name.endswith(("flags", "paths", "library")):
+            is_torchs_own = getattr(value, "__globals__", None) is vars(module)
+            if not is_torchs_own:
                 return None
     return state
 

@@ -1,0 +1,66 @@
+# Thin entries over CMake. docs/development.md describes them.
+
+export OPKILN_DEV_ENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/opkiln-dev
+TOOLS := $(OPKILN_DEV_ENV)/venv/bin
+CXX_FILES = $(shell find client daemon examples tests -name '*.cc' -o -name '*.h')
+FUZZ_SECONDS ?= 300
+
+# $(call cmake,FOLDER,OPTIONS)
+cmake = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING $(2) && cmake --build build/$(1)
+sanitized = $(call cmake,$(1),-DOPKILN_TESTS=ON -DCMAKE_C_COMPILER=clang-19 \
+	-DCMAKE_CXX_COMPILER=clang++-19 $(2)) && build/$(1)/tests/unit_tests --gtest_brief=1 && \
+	OPKILN_TEST_BUILD=build/$(1) $(TOOLS)/pytest -q -m 'not python and not full'
+
+.PHONY: all deps demo test-build test lint format test-full test-asan test-tsan fuzz bench clean
+.NOTPARALLEL:
+
+all:
+	deploy/install-deps build
+	$(call cmake,release)
+
+deps:
+	deploy/install-deps test
+
+demo: all
+	PATH="$(CURDIR)/build/release/stage/bin:$$PATH" python3 examples/demo.py
+
+test-build: deps
+	$(call cmake,release,-DOPKILN_TESTS=ON -DPython_EXECUTABLE=$(TOOLS)/python)
+
+test: test-build
+	build/release/tests/unit_tests --gtest_brief=1
+	$(TOOLS)/pytest -q
+
+lint: test-build
+	clang-format-19 --dry-run --Werror $(CXX_FILES)
+	$(TOOLS)/ruff format --check
+	$(TOOLS)/ruff check
+	$(TOOLS)/mypy
+	printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 1 \
+		clang-tidy-19 --quiet -p build/release --extra-arg=-Wno-unknown-warning-option
+
+format: deps
+	clang-format-19 -i $(CXX_FILES)
+	$(TOOLS)/ruff format
+
+test-full: test test-asan test-tsan fuzz
+	$(TOOLS)/pytest -q -m full
+
+test-asan: deps
+	$(call sanitized,asan,-DOPKILN_SANITIZE='address;undefined')
+
+test-tsan: deps
+	$(call sanitized,tsan,-DOPKILN_SANITIZE=thread)
+
+fuzz: deps
+	cmake -S . -B build/fuzz -G Ninja --log-level=WARNING -DOPKILN_TESTS=ON -DOPKILN_FUZZ=ON \
+		-DOPKILN_SANITIZE='address;undefined' -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19
+	cmake --build build/fuzz --target fuzzers
+	tests/fuzz/run build/fuzz/tests $(FUZZ_SECONDS)
+
+bench: test-build
+	deploy/install-deps bench
+	$(TOOLS)/python -m tests.bench $(ONLY)
+
+clean:
+	rm -rf build

@@ -1,0 +1,42 @@
+find_package(GTest REQUIRED)
+find_package(benchmark REQUIRED)
+pkg_check_modules(fuse REQUIRED IMPORTED_TARGET fuse3)
+
+add_library(stand_in_nvml MODULE tools/stand_in_nvml.cc)
+set_target_properties(stand_in_nvml PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
+                      LIBRARY_OUTPUT_DIRECTORY nvml CXX_VISIBILITY_PRESET default)
+add_executable(slow_fs tools/slow_fs.cc)
+target_link_libraries(slow_fs PRIVATE PkgConfig::fuse)
+add_executable(deny_ptrace tools/deny_ptrace.cc)
+target_link_libraries(deny_ptrace PRIVATE PkgConfig::seccomp)
+foreach(tool stand_in_nvml slow_fs deny_ptrace)
+  target_compile_options(${tool} PRIVATE -fno-sanitize=all)
+  target_link_options(${tool} PRIVATE -fno-sanitize=all)
+endforeach()
+
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cc)
+add_executable(unit_tests ${unit_sources})
+target_link_libraries(unit_tests PRIVATE opkiln_core opkiln_client opkiln_gpu_detection opkiln_recorder
+                                         GTest::gmock GTest::gtest_main)
+target_compile_definitions(unit_tests PRIVATE OPKILN_PACKAGE="${OPKILN_PACKAGE}"
+                                              STAND_IN_NVML="$<TARGET_FILE:stand_in_nvml>")
+add_dependencies(unit_tests stand_in_nvml opkiln-runner opkiln-gpus)
+
+add_executable(rpc_bench bench/rpc_bench.cc)
+target_link_libraries(rpc_bench PRIVATE opkiln_client opkiln_grpc protobuf::libprotobuf benchmark::benchmark)
+
+# Without libFuzzer these are compiled and not linked, so that they cannot rot.
+add_library(fuzz_parsers OBJECT fuzz/parsers.cc)
+target_link_libraries(fuzz_parsers PUBLIC opkiln_core opkiln_client opkiln_recorder)
+if(OPKILN_FUZZ)
+  add_executable(fuzzers)
+  target_link_libraries(fuzzers PRIVATE fuzz_parsers)
+  target_link_options(fuzzers PRIVATE -fsanitize=fuzzer)
+endif()
+
+add_library(sanitizer_options OBJECT tools/sanitizer_options.cc)
+if(OPKILN_SANITIZE)
+  foreach(program opkiln opkilnd opkiln-runner opkiln-gpus unit_tests)
+    target_sources(${program} PRIVATE $<TARGET_OBJECTS:sanitizer_options>)
+  endforeach()
+endif()

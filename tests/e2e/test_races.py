@@ -1,0 +1,83 @@
+"""Edits during a build, and what cannot be tracked."""
+
+import pytest
+
+from tests.harness import TOOLS, Op, answer_of, run, script, value_of, wait_for, write
+
+
+@pytest.fixture(params=[[], [TOOLS / "deny_ptrace"]], ids=["ptrace", "without ptrace"])
+def any_tracer(request, node):
+    node.prefix = request.param
+
+
+@pytest.mark.usefixtures("any_tracer")
+def test_a_header_edited_after_the_compiler_read_it(node, tmp, make_gate):
+    gate = make_gate(after=True)
+    op = Op(tmp / "op", '#include "value.h"')
+    op.header("value.h", 1)
+    early = node.start_build(op)
+    gate.wait()
+    op.header("value.h", 2)
+    late = node.start_build(op)
+    wait_for(lambda: node.status()["builds"][0]["waiting"] == 2, "the second rank")
+    gate.open()
+    assert [value_of(answer_of(rank)["path"]) for rank in (early, late)] == [2, 2]
+    assert (node.value(op), node.compiles()) == (2, 2)
+    op.header("value.h", 1)
+    assert node.value(op) == 1
+
+
+def test_an_edit_that_is_undone_before_the_build_ends(node, tmp, make_gate):
+    gate = make_gate(after=True)
+    op = Op(tmp / "op", '#include "value.h"')
+    op.header("value.h", 1)
+    node.commands(op)
+    op.header("value.h", 2)
+    rank = node.start_build(op)
+    gate.wait()
+    op.header("value.h", 1)
+    gate.open()
+    assert value_of(answer_of(rank)["path"]) == 1
+
+
+def test_an_error_that_was_fixed_during_the_build_is_not_reported(node, op, make_gate):
+    gate = make_gate(after=True)
+    op.set_body("#error broken")
+    rank = node.start_build(op)
+    gate.wait()
+    op.set_body("#define VALUE 2")
+    gate.open()
+    assert value_of(answer_of(rank)["path"]) == 2
+
+
+@pytest.mark.usefixtures("any_tracer")
+def test_what_cannot_be_tracked_is_shared_and_not_kept(node, op, tmp, gate):
+    link = 'ln -s "$PWD" "$TMPDIR/view"'
+    node.env["CXX"] = script(tmp / "c++", f'{link}; exec {gate.compiler} "$@"')
+    ranks = [node.start_build(op) for _ in range(3)]
+    gate.wait()
+    wait_for(lambda: node.status()["builds"][0]["waiting"] == 3, "all ranks")
+    gate.open()
+    notes = [rank.communicate()[1] for rank in ranks]
+    assert [rank.returncode for rank in ranks] == [0, 0, 0]
+    assert sum("op is not kept" in text for text in notes) == 1
+    assert node.compiles() == 1
+    assert (node.value(op), node.compiles()) == (1, 2)
+
+
+def test_without_ptrace_a_static_program_is_noticed(node, op, tmp):
+    source = write(
+        tmp / "wrap.c",
+        '#include <unistd.h>\nint main(int c, char** v) { *v = "g++"; execvp(*v, v); }',
+    )
+    run("gcc", "-static", source, "-o", tmp / "static-c++")
+    node.prefix = [TOOLS / "deny_ptrace"]
+    node.env["CXX"] = tmp / "static-c++"
+    assert "statically linked" in node.opkiln("build", op).stderr
+    assert (node.value(op), node.compiles()) == (1, 2)
+
+
+def test_a_wrapper_that_keeps_a_log_is_still_cached(node, op, tmp):
+    node.env["CXX"] = script(tmp / "c++", f'echo "$@" >>{tmp}/calls; exec g++ "$@"')
+    assert [node.build(op)["outcome"] for _ in range(2)] == ["built", "hit"]
+    assert (tmp / "calls").read_text().count(" -c ") == 1

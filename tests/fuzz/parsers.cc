@@ -1,0 +1,120 @@
+// One libFuzzer target for each parser. FUZZ_TARGET chooses it, and without that
+// variable the program lists them.
+
+#include <cstdlib>
+#include <iostream>
+#include <map>
+
+#include "client/rpc/messages.h"
+#include "client/support/settings.h"
+#include "daemon/build/diagnostics.h"
+#include "daemon/inputs/mounts.h"
+#include "daemon/plan/commands.h"
+#include "daemon/plan/cpu_models.h"
+#include "daemon/plan/gpu_targets.h"
+#include "daemon/plan/nvcc_quoting.h"
+#include "daemon/probe/compiler.h"
+#include "daemon/probe/node.h"
+#include "daemon/probe/op_file.h"
+#include "daemon/runner/recorder.h"
+
+namespace opkiln {
+namespace {
+
+void Require(bool condition) {
+  if (!condition) std::abort();
+}
+
+bool AcceptsAll(const Strings& /*flags*/) { return true; }
+
+void ChooseFrom(const CudaCodes& codes) {
+  Strings notes;
+  const auto chosen = ChooseCudaCodes(
+      {.listed = codes, .gpus = {{86}}, .toolkit_archs = {{75}, {80}, {86}, {90}}}, notes);
+  Require(chosen && std::ranges::any_of(*chosen, [](auto& code) { return code.RunsOn({86}); }));
+}
+
+void Flags(std::string_view text) {
+  Strings flags;
+  Append(flags, Split(text, "\n"));
+  for (const Dialect dialect : {Dialect::kGnu, Dialect::kNvcc}) {
+    Result<Options> options = ParseOptions(flags, dialect);
+    if (!options) continue;
+    const Strings once = Render(Normalize(*options, "/op"));
+    Require(once == Render(Normalize(ParseOptions(once, dialect).value_or(Options()), "/op")));
+    ReplaceNative(*options, dialect, {{"-march=haswell"}, {"-mtune=haswell"}, {"avx2"}}, true);
+    if (const auto codes = TakeCudaCodes(*options)) ChooseFrom(*codes);
+    std::ignore = QuoteForNvcc(*options);
+  }
+}
+
+void ArchList(std::string_view text) {
+  if (const auto codes = ParseCudaArchList(text)) {
+    Require(ParseCudaArchList(FormatCudaArchList(*codes)).has_value());
+    ChooseFrom(*codes);
+  }
+}
+
+void OpFile(std::string_view text) {
+  if (auto op = ParseOpFile(text, "/op/op.toml")) {
+    std::ignore = PlanCompiles({.op = *std::move(op), .cxx = {.command = {"c++"}}});
+  }
+}
+
+void Mounts(std::string_view text) {
+  const MountTable first(text.substr(0, text.size() / 2));
+  first.DifferingPoints(MountTable(text.substr(text.size() / 2)));
+  Require(first.ChangedPoints(first).empty());
+}
+
+void NodeReports(std::string_view text) {
+  for (const char* machine : {"x86_64", "aarch64", "ppc64le"})
+    FlagsForCpu(IdentifyCpu(machine, text), AcceptsAll);
+  if (const auto fingerprint = ParseFingerprint(text)) FlagsForCpu(fingerprint->cpu(), AcceptsAll);
+}
+
+void ToolOutput(std::string_view text) {
+  ExplainFailure({}, {.cxx = ParseCompilerReport(text)}, text, "/log");
+  Require(!Printable(text).contains('\x1b'));
+}
+
+void CallLog(std::string_view text) {
+  Recorder recorder("/scratch");
+  recorder.Replay(text);
+  records::RunnerReport report;
+  recorder.Fill(report);
+}
+
+void ClientInput(std::string_view text) {
+  DecodeEvent(text);
+  std::ignore = DecodeCpu(text);
+  for (const char* name : {"OPKILN_MAX_SIZE", "OPKILN_IDLE_EXIT", "OPKILN_IMMUTABLE",
+                           "OPKILN_PASS_ENV", "CXX", "PATH"}) {
+    const Environment environment = {{name, std::string(text)}};
+    std::ignore = Settings::From(environment);
+    AllowedVariables(environment);
+  }
+}
+
+using Target = void (*)(std::string_view);
+
+Target Chosen() {
+  const std::map<std::string, Target> targets = {
+      {"flags", Flags},      {"arch_list", ArchList},       {"op_file", OpFile},
+      {"mounts", Mounts},    {"node_reports", NodeReports}, {"tool_output", ToolOutput},
+      {"call_log", CallLog}, {"client_input", ClientInput}};
+  const char* name = std::getenv("FUZZ_TARGET");
+  if (name != nullptr) return targets.at(name);
+  for (const auto& [known, target] : targets) std::cout << known << '\n' << std::flush;
+  std::_Exit(0);
+}
+
+}  // namespace
+}  // namespace opkiln
+
+extern "C" __attribute__((visibility("default"))) int LLVMFuzzerTestOneInput(const uint8_t* data,
+                                                                             size_t size) {
+  static const opkiln::Target kTarget = opkiln::Chosen();
+  kTarget({reinterpret_cast<const char*>(data), size});
+  return 0;
+}

@@ -1,0 +1,83 @@
+#include "client/rpc/drop_in.h"
+#include "client/rpc/messages.h"
+#include "client/support/settings.h"
+#include "opkiln.pb.h"
+#include "tests/unit/test_support.h"
+
+namespace opkiln {
+namespace {
+
+using testing::Key;
+using testing::Pair;
+
+TEST(Messages, ARequestIsWhatLibprotobufReads) {
+  v1::BuildRequest request;
+  ASSERT_TRUE(request.ParseFromString(EncodeRequest(
+      {.op_file = "/op.toml",
+       .alias = "alias",
+       .alias_inputs = {"/a"},
+       .gpus = {"sm_80", "sm_90"},
+       .dry_run = true},
+      {.environment = {{"PATH", "/bin"}}, .view = {1, 2, 3}, .job = "7", .gpu_report = ""})));
+  EXPECT_EQ(request.op_file(), "/op.toml");
+  EXPECT_EQ(request.environment().at("PATH"), "/bin");
+  EXPECT_THAT(request.target().gpus(), ElementsAre("sm_80", "sm_90"));
+  EXPECT_THAT(request.alias().inputs(), ElementsAre("/a"));
+  EXPECT_EQ(request.caller().view().root_inode(), 3);
+  EXPECT_TRUE(request.dry_run() && request.target().has_gpus_seen());
+}
+
+TEST(Messages, EventsAreWhatLibprotobufWrites) {
+  v1::BuildEvent event;
+  event.mutable_progress()->add_steps()->set_seconds(1.5);
+  EXPECT_EQ(std::get<Progress>(DecodeEvent(event.SerializeAsString())).steps.at(0).seconds, 1.5);
+  event.mutable_result()->set_outcome(v1::OUTCOME_JOINED);
+  EXPECT_EQ(Must(std::get<Result<Answer>>(DecodeEvent(event.SerializeAsString()))).outcome,
+            "joined");
+  event.mutable_failure()->set_code(v1::Failure::CODE_OTHER_VIEW);
+  EXPECT_EQ(std::get<Result<Answer>>(DecodeEvent(event.SerializeAsString())).error().code,
+            Code::kOtherView);
+  EXPECT_THAT(ErrorOf(std::get<Result<Answer>>(DecodeEvent("\x12\x7f"))), HasSubstr("cannot read"));
+}
+
+TEST(Environment, OnlyTheAllowListLeavesTheClient) {
+  const Environment allowed = AllowedVariables({{"RANK", "3"},
+                                                {"OMPI_COMM_WORLD_RANK", "3"},
+                                                {"HF_TOKEN", "secret"},
+                                                {"OMPI_CXX", "g++"},
+                                                {"SITE_ROOT", "/s"},
+                                                {"OPKILN_PASS_ENV", "A,SITE_*"}});
+  EXPECT_THAT(allowed, ElementsAre(Key("OMPI_CXX"), Key("OPKILN_PASS_ENV"), Key("SITE_ROOT")));
+}
+
+TEST(Environment, RelativePathsStartAtTheClientsFolder) {
+  EXPECT_THAT(AllowedVariables({{"CPATH", ":inc:/abs:"}, {"CC", "gcc -B/x"}}),
+              ElementsAre(Pair("CC", "gcc -B/x"), Pair("CPATH", Absolute("inc") + ":/abs")));
+}
+
+TEST(DropIn, CarriesKnownSettingsOnlyAndKeepsPythonpath) {
+  EXPECT_THAT(
+      DropInVariables(Package("/p"),
+                      {{"OPKILN_HOME", "/h"}, {"OPKILN_PASSWORD", "x"}, {"PYTHONPATH", "/mine"}}),
+      ElementsAre(Pair("OPKILN_HOME", "/h"), Pair("PYTHONPATH", "/p/_hook:/mine"),
+                  Pair("PYTHON_OPKILN_HOME", "/h")));
+  EXPECT_THAT(DropInVariables(Package("/p"), {{"PYTHONPATH", "/p/_hook"}}), IsEmpty());
+}
+
+TEST(Settings, TakeUnitsAndNameWhatIsWrong) {
+  EXPECT_EQ(Must(ParseSize(" 1.5 GiB")), uint64_t{3} << 29);
+  EXPECT_EQ(Must(Settings::From({{"OPKILN_IDLE_EXIT", "2m"}})).idle_exit.count(), 120);
+  for (const char* size : {"big", "-1", "10X", "1,5G", "nan", "1e99", "G"}) {
+    EXPECT_THAT(ErrorOf(Settings::From({{"OPKILN_MAX_SIZE", size}})),
+                HasSubstr("OPKILN_MAX_SIZE: '"))
+        << size;
+  }
+}
+
+TEST(Text, NothingActsOnATerminalOrAShell) {
+  EXPECT_EQ(Printable("é\x1b[2J\r\xC2\x9B\n"), "é\\x1b[2J\\x0d\\x9b\n");
+  EXPECT_EQ(ShellQuote("it's $(x)"), R"('it'\''s $(x)')");
+}
+
+}  // namespace
+}  // namespace opkiln
