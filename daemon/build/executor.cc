@@ -131,6 +131,13 @@ Result<Ran> Executor::Harvest(const Action& action, const Scratch& scratch, Laun
                                   action.output);
     }
   }
+  // The linker resolves its objects' links into the store. Those are in the key,
+  // and their eviction must not undo the library.
+  auto& accesses = *launched.report.mutable_accesses();
+  const auto in_store = [&](const auto& access) {
+    return IsWithin(access.path(), store_.folder());
+  };
+  accesses.erase(std::remove_if(accesses.begin(), accesses.end(), in_store), accesses.end());
   TracedInputs traced = TRY(RecordInputs(launched.report, requester.environment,
                                          action.kind == Action::Kind::kPythonProbe, inputs_));
   ran.run.set_manifest(traced.manifest);

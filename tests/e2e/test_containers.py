@@ -76,7 +76,7 @@ def test_another_root(node, op, tmp):
             for folder in ("/proc", "/dev", node.home, STAGE)
         ),
         f"sed -i 's/VALUE 1/VALUE 2/' {root}{op.source}",
-        f"chroot {root} {node.program} build {op}",
+        f"/usr/sbin/chroot {root} {node.program} build {op}",
     ]
     done = run("unshare", "--mount", "sh", "-c", " && ".join(steps), env=node.environment())
     assert (value_of(done.stdout.strip()), node.value(op)) == (2, 1)

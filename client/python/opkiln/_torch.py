@@ -47,7 +47,9 @@ _in_torchs_builder = threading.local()
 
 def _normalized(arguments: dict[str, Any]) -> dict[str, Any]:
     """Copies the lists, which torch would change, without None and with absolute paths."""
-    result: dict[str, Any] = {key: list(v) if isinstance(v, list) else v for key, v in arguments.items()}
+    result: dict[str, Any] = {
+        key: list(v) if isinstance(v, list) else v for key, v in arguments.items()
+    }
     for key in _LISTS:
         values = result.get(key)
         if values is None:

@@ -1,0 +1,24 @@
+"""python -m tests.bench [SECTION...]: opkiln beside its peers, in one run."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.bench import loads, rpc, slow_fs, soak
+
+SECTIONS = {
+    "torch": loads.torch_op,
+    "deepspeed": loads.deepspeed_op,
+    "python-start": loads.python_start,
+    "rpc": rpc.measure,
+    "slow-fs": slow_fs.measure,
+    "soak": soak.run_soak,
+}
+
+chosen = sys.argv[1:] or SECTIONS
+if unknown := set(chosen) - set(SECTIONS):
+    sys.exit(f"no section {', '.join(unknown)}; there are {', '.join(SECTIONS)}")
+for name in chosen:
+    print(f"\n## {name}", flush=True)
+    with tempfile.TemporaryDirectory(prefix="opkiln-bench-", dir="/var/tmp") as folder:
+        SECTIONS[name](Path(folder))
