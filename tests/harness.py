@@ -211,9 +211,11 @@ class Gate:
 
 
 @contextlib.contextmanager
-def slow_mount(backing, point, microseconds=0):
+def slow_mount(backing, point, microseconds=0, cache_seconds=60):
     point.mkdir(parents=True, exist_ok=True)
-    server = subprocess.Popen([TOOLS / "slow_fs", backing, point, str(microseconds)])
+    server = subprocess.Popen(
+        [TOOLS / "slow_fs", backing, point, str(microseconds), str(cache_seconds)]
+    )
     try:
         wait_for(point.is_mount, "the FUSE mount", 10)
         yield point

@@ -36,16 +36,13 @@ void PrintStatus(const v1::Status& status) {
   PrintTable(rows);
 }
 
-// Each view of the files has a store of its own. The first is always asked, and
-// the others where their daemons run.
+// Each view of the files has a store of its own.
 template <typename Message>
 Result<std::vector<Message>> AskAll(const Client& client, std::string_view method,
                                     const std::string& request) {
-  std::vector<Message> answers = {TRY(Decode<Message>(client.Query(method, request)))};
-  for (const Instance& instance : client.Running()) {
-    if (instance.folder() == client.home().instance(0).folder()) continue;
-    if (auto answer = Decode<Message>(client.Query(instance, method, request)))
-      answers.push_back(*std::move(answer));
+  std::vector<Message> answers;
+  for (const std::string& encoded : TRY(client.QueryEachStore(method, request))) {
+    answers.push_back(TRY(Decode<Message>(encoded)));
   }
   return answers;
 }

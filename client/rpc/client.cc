@@ -3,6 +3,7 @@
 #include <link.h>
 
 #include "client/rpc/daemon_control.h"
+#include "client/rpc/instance_order.h"
 #include "client/rpc/progress_display.h"
 #include "client/support/files.h"
 #include "client/support/process.h"
@@ -58,7 +59,7 @@ Result<> Client::WithInstance(const Instance& instance, const Exchange& exchange
     if (FailedWith(served, Code::kSilent)) {
       Say(served.error().message + "; replacing it");
       // One that cannot be killed is passed over like one of another view.
-      if (daemon && !KillDaemon(instance, *daemon)) return Fail(Code::kOtherView, "");
+      if (!daemon || !KillDaemon(instance, *daemon)) return Fail(Code::kOtherView, "");
     } else if (!FailedWith(served, Code::kUnavailable)) {
       return served;
     }
@@ -72,9 +73,13 @@ Result<> Client::WithInstance(const Instance& instance, const Exchange& exchange
 }
 
 Result<> Client::WithDaemon(const Exchange& exchange) const {
-  for (int number = 0; number < Home::kMaxInstances; ++number) {
-    Result<> served = WithInstance(home_.instance(number), exchange);
-    if (!FailedWith(served, Code::kOtherView)) return served;
+  for (const int number : InstanceOrder(home_)) {
+    const Instance instance = home_.instance(number);
+    const bool is_new = !instance.Exists();
+    Result<> served = WithInstance(instance, exchange);
+    if (FailedWith(served, Code::kOtherView)) continue;
+    if (is_new) ClaimForThisView(instance);
+    return served;
   }
   return Fail(Code::kSystem, "none of the " + std::to_string(Home::kMaxInstances) + " daemons in " +
                                  home_.folder() + " sees this process's files; run `opkiln stop`");
@@ -142,12 +147,31 @@ Result<std::string> Client::Query(const Instance& instance, std::string_view met
   return Unary(socket.get(), method, request);
 }
 
+Result<Strings> Client::QueryEachStore(std::string_view method, std::string_view request) const {
+  Strings responses;
+  for (int number = 0; number < Home::kMaxInstances; ++number) {
+    const Instance instance = home_.instance(number);
+    if (!instance.Exists()) continue;
+    const bool was_running = instance.Daemon().has_value();
+    TRY(WithInstance(instance, [&](int socket) -> Result<> {
+      // Evicting from a large store can take longer than a daemon may be silent.
+      TRY(Unary(socket, "Ping", ""));
+      const Fd again = TRY(instance.Connect());
+      if (!again) return Fail(Code::kUnavailable, "the daemon stopped");
+      return Call(again.get(), method, request, {.interrupted = patience_.interrupted},
+                  [&](auto message) { responses.emplace_back(message); });
+    }));
+    // It was started in this view, which may not be the one that the store is for.
+    if (!was_running && home_.instance(1).Exists()) TRY(Stop(instance));
+  }
+  return responses;
+}
+
 std::vector<Instance> Client::Running() const {
   std::vector<Instance> running;
   for (int number = 0; number < Home::kMaxInstances; ++number) {
-    if (Instance instance = home_.instance(number); instance.Daemon()) {
+    if (Instance instance = home_.instance(number); instance.Daemon())
       running.push_back(std::move(instance));
-    }
   }
   return running;
 }

@@ -34,6 +34,9 @@ class Client {
   Result<std::string> Query(const Instance& instance, std::string_view method,
                             std::string_view request) const;
 
+  // The same to each instance of the home, whether or not its daemon runs.
+  Result<Strings> QueryEachStore(std::string_view method, std::string_view request) const;
+
   // The home's instances that have a daemon.
   std::vector<Instance> Running() const;
 

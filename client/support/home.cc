@@ -74,8 +74,7 @@ bool Instance::Exists() const { return access(folder_.c_str(), F_OK) == 0; }
 
 Result<> Instance::Prepare() const { return CheckPrivate(folder_, /*follow_link=*/false); }
 
-Result<Fd> Instance::TryLock(const char* name) const {
-  const std::string path = folder_ + "/" + name;
+Result<Fd> Instance::TryLock(const std::string& path) {
   Fd fd(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   if (!fd) return FailErrno("cannot open " + path);
   struct flock lock = WholeFile();
@@ -85,10 +84,10 @@ Result<Fd> Instance::TryLock(const char* name) const {
 }
 
 std::optional<pid_t> Instance::Daemon() const {
-  const Fd fd(open((folder_ + "/lock").c_str(), O_RDONLY | O_CLOEXEC));
-  struct flock lock = WholeFile();
-  if (!fd || fcntl(fd.get(), F_GETLK, &lock) != 0 || lock.l_type == F_UNLCK) return std::nullopt;
-  return std::max(lock.l_pid, 0);
+  const Fd fd(open(lock().c_str(), O_RDONLY | O_CLOEXEC));
+  struct flock held = WholeFile();
+  if (!fd || fcntl(fd.get(), F_GETLK, &held) != 0 || held.l_type == F_UNLCK) return std::nullopt;
+  return std::max(held.l_pid, 0);
 }
 
 Result<Fd> Instance::Connect() const {

@@ -20,6 +20,7 @@ class Instance {
 
   const std::string& folder() const { return folder_; }
   std::string socket() const { return folder_ + "/socket"; }
+  std::string lock() const { return folder_ + "/lock"; }
   std::string log() const { return folder_ + "/daemon.log"; }
 
   bool Exists() const;
@@ -28,8 +29,8 @@ class Instance {
 
   // The locks are POSIX record locks, which no forked child inherits and which
   // end with their process. Each gives no descriptor while another holds it.
-  Result<Fd> LockAsDaemon() const { return TryLock("lock"); }
-  Result<Fd> LockAsStarter() const { return TryLock("start.lock"); }
+  Result<Fd> LockAsDaemon() const { return TryLock(lock()); }
+  Result<Fd> LockAsStarter() const { return TryLock(folder_ + "/start.lock"); }
   // The daemon, or 0 when it is in another pid namespace. Not for the daemon to
   // call: closing any descriptor of the file would drop its lock.
   std::optional<pid_t> Daemon() const;
@@ -40,7 +41,7 @@ class Instance {
   Result<Fd> Listen() const;
 
  private:
-  Result<Fd> TryLock(const char* name) const;
+  static Result<Fd> TryLock(const std::string& path);
 
   std::string folder_;
 };

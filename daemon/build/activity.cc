@@ -11,8 +11,8 @@ void Activity::SetOp(std::string op) {
 
 Activity::Step Activity::Begin(std::string label) {
   const std::scoped_lock lock(mutex_);
-  const auto step =
-      steps_.emplace(steps_.end(), std::move(label), std::chrono::steady_clock::now());
+  moved_ = std::chrono::steady_clock::now();
+  const auto step = steps_.emplace(steps_.end(), std::move(label), moved_);
   return {nullptr, [this, step](void*) {
             const std::scoped_lock end_lock(mutex_);
             steps_.erase(step);
@@ -30,6 +30,11 @@ v1::Progress Activity::Snapshot() const {
         std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
   }
   return progress;
+}
+
+std::chrono::steady_clock::duration Activity::StillFor() const {
+  const std::scoped_lock lock(mutex_);
+  return std::chrono::steady_clock::now() - moved_;
 }
 
 std::string ValidUtf8(const std::string& text) {

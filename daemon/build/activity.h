@@ -19,10 +19,13 @@ class Activity {
   void SetOp(std::string op);
   Step Begin(std::string label);
   v1::Progress Snapshot() const;
+  // How long ago a step last began.
+  std::chrono::steady_clock::duration StillFor() const;
 
  private:
   mutable std::mutex mutex_;
   std::string op_;
+  std::chrono::steady_clock::time_point moved_ = std::chrono::steady_clock::now();
   std::list<std::pair<std::string, std::chrono::steady_clock::time_point>> steps_;
 };
 

@@ -1,9 +1,8 @@
 #include "daemon/build/attempt.h"
 
-#include <thread>
-
 #include "client/support/files.h"
 #include "daemon/build/diagnostics.h"
+#include "daemon/inputs/parallel.h"
 #include "daemon/inputs/searches.h"
 #include "daemon/plan/commands.h"
 #include "daemon/probe/doctor.h"
@@ -40,9 +39,13 @@ v1::Result DryRun(const Recipe& recipe, const std::vector<Action>& compiles) {
 
 }  // namespace
 
-Attempt::Attempt(const Workshop& workshop, const Question& question, Activity& activity,
-                 Gate proceed)
-    : workshop_(workshop), question_(question), activity_(activity), proceed_(std::move(proceed)) {
+Attempt::Attempt(const Workshop& workshop, const Question& question, Clock::time_point since,
+                 Activity& activity, Gate proceed)
+    : workshop_(workshop),
+      question_(question),
+      activity_(activity),
+      proceed_(std::move(proceed)),
+      since_(since) {
   report_.set_outcome(v1::OUTCOME_HIT);
 }
 
@@ -51,20 +54,18 @@ Verdict Attempt::Run() {
   if (question_.wants_library()) {
     if (std::optional<Verdict> memo = FromMemo()) return *std::move(memo);
   }
-  Survey plan(workshop_.inputs, began_);
+  Survey plan(workshop_.inputs, since_);
   const Prober prober{plan, question_.environment, workshop_.package,
                       std::bind_front(&Attempt::RunProbe, this)};
-  Verdict verdict{.result = Answer(prober), .op = op_, .library = library_, .as_of = began_};
-  if (auto concluded = Conclude(plan, verdict); !concluded && verdict.result) {
-    verdict.result = std::unexpected(concluded.error());
-  }
+  Verdict verdict{.result = Answer(prober), .op = op_, .library = library_, .as_of = since_};
+  Conclude(plan, verdict);
   return verdict;
 }
 
 std::optional<Verdict> Attempt::FromMemo() {
   const auto record = workshop_.store.index().Get<records::OpRecord>(question_.memo_key.bytes());
   if (!record) return std::nullopt;
-  Survey survey(workshop_.inputs, began_);
+  Survey survey(workshop_.inputs, since_);
   if (record->has_gpus()) {
     const Result<v1::GpuReport> gpus = workshop_.gpus.Detect(question_.environment, survey);
     if (!gpus || gpus->SerializeAsString() != record->gpus()) return std::nullopt;
@@ -77,7 +78,7 @@ std::optional<Verdict> Attempt::FromMemo() {
                  .op = record->op(),
                  .library = record->library(),
                  .witness = survey.witness(),
-                 .as_of = began_,
+                 .as_of = since_,
                  .lasting = true};
 }
 
@@ -141,20 +142,14 @@ Result<std::vector<records::Blob>> Attempt::RunAll(const std::vector<Action>& ac
                                                    const Recipe& recipe) {
   std::vector<std::optional<Result<Ran>>> results(actions.size());
   std::atomic<size_t> next = 0;
-  const auto work = [&] {
+  const auto cap = ParseInteger<size_t>(Trim(Get(question_.environment, "MAX_JOBS"))).value_or(0);
+  const auto cores = static_cast<size_t>(workshop_.executor.cores());
+  RunOnThreads(std::min({actions.size(), cap == 0 ? cores : cap, cores}), [&] {
     for (size_t i = 0; (i = next++) < actions.size();) {
       const Result<Ran>& ran = results[i].emplace(RunAction(actions[i]));
       if (!ran || ran->exit_code != 0) next = actions.size();
     }
-  };
-  {
-    const auto cap = ParseInteger<size_t>(Trim(Get(question_.environment, "MAX_JOBS"))).value_or(0);
-    const auto jobs = std::min<size_t>({actions.size(), cap == 0 ? SIZE_MAX : cap,
-                                        static_cast<size_t>(workshop_.executor.cores())});
-    std::vector<std::jthread> helpers;
-    while (helpers.size() + 1 < jobs) helpers.emplace_back(work);
-    work();
-  }
+  });
   std::vector<records::Blob> outputs;
   for (size_t i = 0; i < actions.size(); ++i) {
     // Only what follows a failure is left undone.
@@ -172,7 +167,7 @@ Result<std::vector<records::Blob>> Attempt::RunAll(const std::vector<Action>& ac
 
 Result<Ran> Attempt::RunAction(const Action& action) {
   const Ran ran = TRY(workshop_.executor.Run(
-      action, {op_, question_.environment, began_, question_.request.cached_only(), activity_}));
+      action, {op_, question_.environment, since_, question_.request.cached_only(), activity_}));
   const std::scoped_lock lock(mutex_);
   ran_.push_back(ran);
   if (action.is_probe()) return ran;
@@ -196,15 +191,15 @@ Result<ProbeOutput> Attempt::RunProbe(const Action& action) {
   return output;
 }
 
-Result<> Attempt::Conclude(Survey& plan, Verdict& verdict) {
+void Attempt::Conclude(Survey& plan, Verdict& verdict) {
   const bool worked =
       std::ranges::any_of(ran_, [](const Ran& ran) { return ran.source != Ran::Source::kStore; });
-  Survey check(workshop_.inputs, worked ? Clock::now() : began_);
+  Survey check(workshop_.inputs, worked ? Clock::now() : since_);
   verdict.witness = plan.witness();
-  if (ran_.empty()) return {};
+  if (ran_.empty()) return;
 
   records::OpRecord record;
-  record.add_manifests(TRY(plan.StoreManifest()));
+  record.add_manifests(plan.StoreManifest());
   std::string untracked;
   for (const Ran& ran : ran_) {
     if (!Contains(record.manifests(), ran.run.manifest())) record.add_manifests(ran.run.manifest());
@@ -220,27 +215,27 @@ Result<> Attempt::Conclude(Survey& plan, Verdict& verdict) {
     if (!check.Holds(id) && verdict.changed.empty()) verdict.changed = "an input";
   }
   std::ranges::copy(check.witness(), std::back_inserter(verdict.witness));
-  if (!verdict.changed.empty()) return {};
+  if (!verdict.changed.empty()) return;
   verdict.as_of = check.since();
-  if (!has_library) return {};
+  if (!has_library) return;
   if (!untracked.empty()) {
     verdict.result->add_notes(ValidUtf8(op_ +
                                         " is not kept and will be built again, because the "
                                         "compiler's inputs cannot be followed: " +
                                         untracked));
-    return {};
+    return;
   }
 
-  record.add_manifests(TRY(check.StoreManifest()));
+  record.add_manifests(check.StoreManifest());
   record.set_op(op_);
   record.set_key(verdict.result->key());
   *record.mutable_library() = library_;
   if (gpus_) record.set_gpus(*gpus_);
   record.set_time(static_cast<int64_t>(WallSeconds()));
-  TRY(workshop_.store.index().Put(question_.memo_key.bytes(), record));
+  // A full disk is no reason to withhold a library that is stored.
+  std::ignore = workshop_.store.index().Put(question_.memo_key.bytes(), record);
   verdict.witness = check.witness();
   verdict.lasting = true;
-  return {};
 }
 
 }  // namespace opkiln

@@ -32,7 +32,9 @@ class Attempt {
   // Its error ends the attempt.
   using Gate = std::function<Result<>(const Witness&)>;
 
-  Attempt(const Workshop& workshop, const Question& question, Activity& activity, Gate proceed);
+  // The verdict is to be right for whoever asked before `since`.
+  Attempt(const Workshop& workshop, const Question& question, Clock::time_point since,
+          Activity& activity, Gate proceed);
 
   Verdict Run();
 
@@ -45,13 +47,13 @@ class Attempt {
   Result<Ran> RunAction(const Action& action);
   Result<ProbeOutput> RunProbe(const Action& action);
   // Checks all inputs again, and stores the memo if they hold.
-  Result<> Conclude(Survey& plan, Verdict& verdict);
+  void Conclude(Survey& plan, Verdict& verdict);
 
   const Workshop& workshop_;
   const Question& question_;
   Activity& activity_;
   const Gate proceed_;
-  const Clock::time_point began_ = Clock::now();
+  const Clock::time_point since_;
 
   std::string op_;
   records::Blob library_;

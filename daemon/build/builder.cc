@@ -29,7 +29,7 @@ std::unexpected<Error> OtherView() {
 Builder::Builder(const Workshop& workshop, std::function<void()> retire)
     : workshop_(workshop),
       retire_(std::move(retire)),
-      runner_(Look(workshop.package.runner(), /*local=*/true).identity),
+      runner_(Look(workshop.package.runner()).identity),
       memos_(workshop.inputs.tree(), workshop.store.blobs()) {}
 
 Builder::~Builder() { Stop(); }
@@ -105,9 +105,12 @@ void Builder::Fly(const Digest& key, Flight& flight) {
   std::unique_lock lock(mutex_);
   bool built = false;
   while (!flight.tickets.empty() && !stopping_) {
+    // Not the present: another flight's checks since then are as good as its own.
+    const Clock::time_point since = std::ranges::max(flight.tickets, {}, &Ticket::arrived).arrived;
     lock.unlock();
-    const Verdict verdict = Decide(flight);
-    built = built || (verdict.result && verdict.result->outcome() == v1::OUTCOME_BUILT);
+    const Verdict verdict = Decide(flight, since);
+    built = built || (verdict.result ? verdict.result->outcome() == v1::OUTCOME_BUILT
+                                     : verdict.result.error().code == Code::kCompile);
     lock.lock();
     if (stopping_) break;
     // Those who came too late for this verdict stay for the next.
@@ -135,18 +138,17 @@ void Builder::Fly(const Digest& key, Flight& flight) {
   lock.unlock();
 }
 
-Verdict Builder::Decide(Flight& flight) {
+Verdict Builder::Decide(Flight& flight, Clock::time_point since) {
   if (flight.question.wants_library()) {
-    const Clock::time_point now = Clock::now();
     if (const auto known = memos_.Find(flight.question.memo_key)) {
       Verdict verdict = *known;
-      verdict.as_of = now;
+      verdict.as_of = since;
       return verdict;
     }
   }
   bool built = false;
-  for (int tries = 1, evictions = 0;;) {
-    Verdict verdict = Attempt(workshop_, flight.question, flight.activity,
+  for (int tries = 1, evictions = 0;; since = Clock::now()) {
+    Verdict verdict = Attempt(workshop_, flight.question, since, flight.activity,
                               std::bind_front(&Builder::Proceed, this, std::ref(flight)))
                           .Run();
     built = built || (verdict.result && verdict.result->outcome() == v1::OUTCOME_BUILT);
@@ -177,7 +179,7 @@ Verdict Builder::Decide(Flight& flight) {
 }
 
 Result<> Builder::Proceed(Flight& flight, const Witness& plan) {
-  if (Look(workshop_.package.runner(), /*local=*/true).identity.inode != runner_.inode) {
+  if (Look(workshop_.package.runner()).identity.inode != runner_.inode) {
     spdlog::info("stopping, since {} was replaced or removed", workshop_.package.folder());
     retire_();
     return Stopping();
@@ -234,8 +236,19 @@ v1::Progress Builder::Flight::Snapshot() const {
 }
 
 void Builder::Tick() {
+  const std::chrono::seconds deadline = workshop_.executor.timeout();
+  const std::string blocked =
+      deadline.count() > 0 ? workshop_.inputs.tree().BlockedFor(deadline) : "";
   const std::scoped_lock lock(mutex_);
   for (const auto& [key, flight] : flights_) {
+    if (!blocked.empty() && flight->activity.StillFor() > deadline + std::chrono::seconds(1)) {
+      for (const Ticket& ticket : std::exchange(flight->tickets, {})) {
+        ticket.reply->Finish(Fail(
+            Code::kSystem,
+            fmt::format("the file system of {} has not answered for {} s; repair or unmount it",
+                        blocked, deadline.count())));
+      }
+    }
     v1::Progress progress = flight->Snapshot();
     progress.set_show(true);
     for (const Ticket& ticket : flight->tickets) {

@@ -39,7 +39,8 @@ class Builder {
 
   void Submit(Method method, v1::BuildRequest request, std::shared_ptr<Reply> reply);
 
-  // Sends progress to all who wait. To be called every second.
+  // Sends progress to all who wait, and lets go of those who wait for a dead file
+  // system. To be called every second.
   void Tick();
   // Ends all flights with kUnavailable, and waits for them.
   void Stop();
@@ -70,7 +71,7 @@ class Builder {
   Result<> Admit(Method method, v1::BuildRequest request, Ticket& ticket);
   Result<Strings> ForeignMounts(const v1::View& view);
   void Fly(const Digest& key, Flight& flight);
-  Verdict Decide(Flight& flight);
+  Verdict Decide(Flight& flight, Clock::time_point since);
   Result<> Proceed(Flight& flight, const Witness& plan);
   bool SeesOtherFiles(const Ticket& ticket, const Witness& witness);
   // `first` is for the one caller to whom the work is credited. Returns whether

@@ -13,13 +13,58 @@ namespace {
 // Enough to go back and forth between branches without compiling.
 constexpr int kMaxRunsPerKey = 8;
 
-// Without ptrace, only the compiler driver's words tell of a killed child.
+// How often a compile starts over because its source was edited.
+constexpr int kMaxRestarts = 2;
+
+// Indented lines quote the user's source, and say nothing of the tools.
+bool ToolSays(std::string_view log, std::initializer_list<std::string_view> phrases) {
+  return std::ranges::any_of(Split(log, "\n"), [&](std::string_view line) {
+    const auto has = [&](std::string_view phrase) { return line.contains(phrase); };
+    return !line.starts_with(' ') && std::ranges::any_of(phrases, has);
+  });
+}
+
+// Without ptrace, only a driver's or a shell's words tell of a killed child.
 bool WasKilled(const Launched& launched) {
   return launched.report.exit_code() != 0 &&
-         (launched.report.killed() || launched.log.contains("Killed signal terminated") ||
-          launched.log.contains("unable to execute command: Killed") ||
-          launched.log.contains("died due to signal 9") || launched.log.contains("Killed\n"));
+         (launched.report.killed() || Contains(Split(launched.log, "\n"), "Killed") ||
+          ToolSays(launched.log, {"Killed signal terminated", "unable to execute command: Killed",
+                                  "died due to signal 9", "terminated with signal 9"}));
 }
+
+// A tool removes its partial output, so there is some room again by now.
+bool RanOutOfSpace(const Launched& launched, const Scratch& scratch) {
+  constexpr uint64_t kLargestOutput = uint64_t{2} << 30;
+  return launched.report.exit_code() != 0 &&
+         (scratch.IsFull() || ToolSays(launched.log, {"Disk quota exceeded"}) ||
+          (scratch.FreeBytes() < kLargestOutput &&
+           ToolSays(launched.log, {"No space left on device"})));
+}
+
+// Tells whether an action's source differs from when this was made.
+class SourceWatch {
+ public:
+  SourceWatch(Inputs& inputs, std::string path)
+      : inputs_(inputs), path_(std::move(path)), first_(Content()) {}
+
+  bool Changed() const { return Content() != first_; }
+  // The same, looking at most once a second.
+  bool ChangedLately() {
+    if (Clock::now() - looked_ < std::chrono::seconds(1)) return false;
+    looked_ = Clock::now();
+    return Changed();
+  }
+
+ private:
+  std::string Content() const {
+    return path_.empty() ? "" : Survey(inputs_).Note(path_, records::USE_READ).content();
+  }
+
+  Inputs& inputs_;
+  const std::string path_;
+  const std::string first_;
+  Clock::time_point looked_ = Clock::now();
+};
 
 }  // namespace
 
@@ -84,24 +129,36 @@ Result<Ran> Executor::Execute(const Action& action, const Digest& key, const Req
                                     "; set OPKILN_HOME to a path without $, `, \\ and quotes");
   }
   // A command that is killed, as for memory, gets more of the node each time.
-  for (const int share :
-       {1, std::max(2, scheduler_.slots() / 2), std::max(2, scheduler_.slots())}) {
+  const std::array shares = {1, std::max(2, scheduler_.slots() / 2),
+                             std::max(2, scheduler_.slots())};
+  for (size_t kills = 0, restarts = 0; kills < shares.size();) {
     // Probes are short, and the op that asks cannot be planned without them.
     Activity::Step step = requester.activity.Begin("waiting for a core");
-    Scheduler::Slots slots = action.is_probe() ? nullptr : scheduler_.Acquire(share);
+    Scheduler::Slots slots = action.is_probe() ? nullptr : scheduler_.Acquire(shares[kills]);
     step = requester.activity.Begin(action.label);
     if (cancelled_) return Fail(Code::kInterrupted, "interrupted");
 
     const Scratch scratch = TRY(Scratch::Create(folder, action, store_.blobs()));
+    SourceWatch source(inputs_, action.source);
     ++started_[static_cast<size_t>(action.kind)];
-    Launched launched = TRY(Launch(action, requester.environment, scratch, package_, timeout_,
-                                   [this] { return cancelled_.load(); }));
+    Result<Launched> launched =
+        Launch(action, requester.environment, scratch, package_, timeout_,
+               [&] { return cancelled_ || (restarts < kMaxRestarts && source.ChangedLately()); });
     slots.reset();
-    if (WasKilled(launched)) {
-      spdlog::warn("{}: {} was killed", requester.op, Printable(action.label));
+    if (!scratch.Exists()) return Fail(Code::kUnavailable, "the daemon's folder was removed");
+    if (!launched && launched.error().code == Code::kInterrupted) {
+      ++restarts;
       continue;
     }
-    Ran ran = TRY(Harvest(action, scratch, std::move(launched), requester));
+    if (!launched) return std::unexpected(launched.error());
+    if (WasKilled(*launched)) {
+      spdlog::warn("{}: {} was killed", requester.op, Printable(action.label));
+      ++kills;
+      continue;
+    }
+    Ran ran = TRY(Harvest(action, scratch, *std::move(launched), requester));
+    // The trace says so too, unless the compiler escaped it.
+    if (!ran.untracked.empty() && source.Changed()) ran.changed = action.source;
     if (ran.exit_code == 0 && ran.changed.empty() && ran.untracked.empty()) {
       TRY(Keep(key, ran.run, action.is_probe() ? "" : requester.op));
     }
@@ -116,10 +173,8 @@ Result<Ran> Executor::Execute(const Action& action, const Digest& key, const Req
 Result<Ran> Executor::Harvest(const Action& action, const Scratch& scratch, Launched launched,
                               const Requester& requester) {
   Ran ran{.source = Ran::Source::kRun, .exit_code = launched.report.exit_code()};
-  if (ran.exit_code != 0 && (scratch.IsFull() || launched.log.contains("No space left on device") ||
-                             launched.log.contains("Disk quota exceeded"))) {
+  if (RanOutOfSpace(launched, scratch))
     return Fail(Code::kNoSpace, action.label + " ran out of space");
-  }
   if (ran.exit_code == 0 && !action.output.empty()) {
     const std::string file = Absolute(action.output, scratch.folder());
     if (access(file.c_str(), F_OK) == 0) {
@@ -138,8 +193,8 @@ Result<Ran> Executor::Harvest(const Action& action, const Scratch& scratch, Laun
     return IsWithin(access.path(), store_.folder());
   };
   accesses.erase(std::remove_if(accesses.begin(), accesses.end(), in_store), accesses.end());
-  TracedInputs traced = TRY(RecordInputs(launched.report, requester.environment,
-                                         action.kind == Action::Kind::kPythonProbe, inputs_));
+  TracedInputs traced = RecordInputs(launched.report, requester.environment,
+                                     action.kind == Action::Kind::kPythonProbe, inputs_);
   ran.run.set_manifest(traced.manifest);
   ran.run.mutable_searches()->Swap(&traced.searches);
   ran.run.set_log(std::move(launched.log));

@@ -52,6 +52,7 @@ class Executor {
   // Kills what runs. That and all later calls fail with kInterrupted.
   void Cancel() { cancelled_ = true; }
 
+  std::chrono::seconds timeout() const { return timeout_; }
   int cores() const { return scheduler_.slots(); }
   // Commands started so far.
   uint64_t started(Action::Kind kind) const { return started_[static_cast<size_t>(kind)]; }

@@ -3,7 +3,7 @@
 namespace opkiln {
 namespace {
 
-// Some 2 KB each. One that is dropped comes back from the index.
+// They share the large parts of their witnesses. One that is dropped comes back from the index.
 constexpr size_t kMaxMemos = 32768;
 
 }  // namespace
@@ -24,6 +24,7 @@ std::shared_ptr<const Verdict> Memos::Find(const Digest& key) {
 }
 
 void Memos::Add(const Digest& key, Verdict verdict) {
+  if (!tree_.Unchanged(verdict.witness)) return;
   const std::scoped_lock lock(mutex_);
   verdict.result->set_outcome(v1::OUTCOME_HIT);
   KeepOnlyWhatAllGet(*verdict.result);

@@ -31,15 +31,10 @@ bool IsInMemory(const Fd& file) {
 
 }  // namespace
 
-FileState Look(const std::string& path, bool local) {
-  FileState state;
-  // NFS revalidates a name on open(), and FUSE the attributes only when forced.
-  if (const Fd file = local ? Fd() : Open(path)) {
-    state.identity = Identify(file.get(), "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC);
-  } else if (local || errno != ENOENT) {
-    state.identity = Identify(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW | AT_STATX_FORCE_SYNC);
-    state.denied = !state.identity.exists() && errno == EACCES;
-  }
+FileState Look(const std::string& path) {
+  FileState state{.identity =
+                      Identify(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW | AT_STATX_FORCE_SYNC)};
+  state.denied = !state.identity.exists() && errno == EACCES;
   std::error_code ignored;
   if (state.identity.is_link()) state.content = std::filesystem::read_symlink(path, ignored);
   return state;

@@ -21,9 +21,10 @@ struct FileState {
   bool denied = false;
 };
 
-// Does not follow a last link. Off local file systems it gets past the cache of
-// attributes, as a compiler's open() does.
-FileState Look(const std::string& path, bool local);
+// Does not follow a last link. NFS and FUSE are made to ask their server, as for
+// a compiler's open(), in one round trip where an open and a close take three.
+// NFS trusts a name until its folder changes, so look at the folder first.
+FileState Look(const std::string& path);
 
 // Hashes the file or lists the folder that Look() found.
 FileState ReadContent(const std::string& path, const FileIdentity& found, bool local);

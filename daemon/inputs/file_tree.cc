@@ -124,13 +124,18 @@ void FileTree::Settle(Lock& lock, NodeId id, records::Use use, bool likely_folde
   const auto complete = [&] {
     return !HasContent(node.state.identity, use) || !node.state.content.empty();
   };
-  while (node.busy && !(current() && complete())) node_idle_.wait(lock);
+  while (node.busy && !(current() && complete())) {
+    node.awaited = true;
+    node_idle_.wait(lock);
+  }
   if (!current() || !complete()) {
     node.busy = true;
+    busy_since_[id] = Clock::now();
     if (!current()) Check(lock, id, likely_folder, trail);
     if (!complete()) LoadContent(lock, id, trail);
     node.busy = false;
-    node_idle_.notify_all();
+    busy_since_.erase(id);
+    if (std::exchange(node.awaited, false)) node_idle_.notify_all();
   }
   trail.watched = trail.watched && (node.watched || node.pinned) && complete();
   if (node.last_trail != &trail || node.place_in_trail >= trail.nodes.size() ||
@@ -147,10 +152,9 @@ void FileTree::Check(Lock& lock, NodeId id, bool likely_folder, Trail& trail) {
   const std::string path = PathOf(id);
   const uint64_t changed_at = node.changed_at;
   const Clock::time_point began = Clock::now();
-  const auto any_prefix = [&](const auto& test) { return std::ranges::any_of(immutable_, test); };
-  const bool inside = any_prefix([&](const auto& prefix) { return IsWithin(path, prefix); });
-  const bool above = any_prefix([&](const auto& prefix) { return IsWithin(prefix, path); });
-  const bool name_watched = !inside && (id == kRoot || (parent.known && parent.watched));
+  const bool pinned =
+      std::ranges::any_of(immutable_, [&](const auto& prefix) { return IsWithin(path, prefix); });
+  const bool name_watched = !pinned && (id == kRoot || (parent.known && parent.watched));
 
   bool local = parent.local;
   if (id == kRoot || watcher_.mounts()->IsMountPoint(path)) {
@@ -161,7 +165,7 @@ void FileTree::Check(Lock& lock, NodeId id, bool likely_folder, Trail& trail) {
   bool watched = false;
   for (const bool folder : {likely_folder, !likely_folder}) {
     if (name_watched && local) node.watch = watcher_.Watch(path, folder, id, node.watch);
-    found = Unlocked(lock, [&] { return Look(path, local); });
+    found = Unlocked(lock, [&] { return Look(path); });
     if (!name_watched || !local) break;
     // The folder's watch tells all about an absent name or a link.
     const bool needs_watch = found.identity.exists() && !found.identity.is_link();
@@ -176,7 +180,7 @@ void FileTree::Check(Lock& lock, NodeId id, bool likely_folder, Trail& trail) {
   node.known = node.changed_at == changed_at;
   node.checked_at = began;
   node.watched = watched;
-  node.pinned = inside || (above && (id == kRoot || parent.watched || parent.pinned));
+  node.pinned = pinned;
   node.local = local;
   if (!local) ++trail.slow_checks;
   if (!watched) ++unwatched_checks_;
@@ -267,6 +271,14 @@ void FileTree::Maintain() {
     nodes_ = std::deque<Node>(1);
     cleared_at_ = ++epoch_;
   }
+}
+
+std::string FileTree::BlockedFor(Clock::duration time) {
+  const Lock lock(mutex_);
+  for (const auto& [id, since] : busy_since_) {
+    if (Clock::now() - since > time) return PathOf(id);
+  }
+  return "";
 }
 
 std::shared_ptr<const MountTable> FileTree::mounts() {

@@ -69,6 +69,9 @@ class FileTree {
   // To be called now and then: keeps the event queue short and the tree bounded.
   void Maintain();
 
+  // A path for which a file call has not returned in that time, or nothing.
+  std::string BlockedFor(Clock::duration time);
+
   std::shared_ptr<const MountTable> mounts();
   uint64_t unwatched_checks() const { return unwatched_checks_; }
 
@@ -91,6 +94,7 @@ class FileTree {
     bool local = false;
     bool written = false;  // Only hashing can tell the contents.
     bool busy = false;     // A thread is at the disk for it.
+    bool awaited = false;  // Another waits for that one.
   };
 
   // One resolution of a path, across the links that it leads through.
@@ -122,6 +126,7 @@ class FileTree {
   std::mutex mutex_;
   std::condition_variable node_idle_;
   std::deque<Node> nodes_{1};  // The root is first.
+  std::map<NodeId, Clock::time_point> busy_since_;
   Watcher watcher_;
   uint64_t epoch_ = 0;
   uint64_t cleared_at_ = 0;  // Trails from before this epoch name other nodes.

@@ -7,17 +7,32 @@
 namespace opkiln {
 namespace {
 
-// Up to `limit` distinct files of that name. A link's own name is kept, since
-// programs act on the name that they were run by.
-Strings Resolve(std::string_view variable, std::string_view name, size_t limit,
-                const Environment& environment, Survey& survey) {
+// The loader tries a folder's variants for the CPU before the folder itself.
+Strings WithVariants(std::string_view variable, const std::string& folder, Survey& survey) {
+  Strings folders;
+  if (const std::string variants = folder + "/glibc-hwcaps";
+      variable != "PATH" && survey.IsFolder(variants)) {
+    for (const std::string& name : survey.List(variants))
+      folders.push_back(Absolute(name, variants));
+  }
+  folders.push_back(folder);
+  return folders;
+}
+
+// The distinct files of that name, in order, until there are `enough`. A link's
+// own name is kept, since programs act on the name that they were run by.
+Strings Resolve(std::string_view variable, std::string_view name,
+                const std::function<bool(const Strings&)>& enough, const Environment& environment,
+                Survey& survey) {
   Strings matches;
-  for (const std::string& folder : PathList(environment, variable)) {
-    if (matches.size() == limit) break;
-    const std::string path = Absolute(name, folder);
-    if (!(variable == "PATH" ? survey.IsProgram(path) : survey.IsFile(path))) continue;
-    const std::string match = Absolute(name, survey.RealPath(folder));
-    if (!Contains(matches, match)) matches.push_back(match);
+  for (const std::string& entry : PathList(environment, variable)) {
+    for (const std::string& folder : WithVariants(variable, entry, survey)) {
+      const std::string path = Absolute(name, folder);
+      if (!(variable == "PATH" ? survey.IsProgram(path) : survey.IsFile(path))) continue;
+      const std::string match = Absolute(name, survey.RealPath(folder));
+      if (!Contains(matches, match)) matches.push_back(match);
+      if (enough(matches)) return matches;
+    }
   }
   return matches;
 }
@@ -44,8 +59,10 @@ Searches FindSearches(const records::RunnerReport& report, const Environment& en
     }
     for (const auto& [name, used] : touched) {
       // A wrapper may pass over itself and run the next program of its name.
-      Strings matches = Resolve(variable, name, SIZE_MAX, environment, survey);
-      while (matches.size() > 1 && !used.contains(matches.back())) matches.pop_back();
+      const auto has_all_used = [&](const Strings& found) {
+        return std::ranges::all_of(used, [&](const auto& match) { return Contains(found, match); });
+      };
+      const Strings matches = Resolve(variable, name, has_all_used, environment, survey);
       records::Search& search = *searches.Add();
       search.set_variable(std::string(variable));
       search.set_name(std::string(name));
@@ -57,14 +74,17 @@ Searches FindSearches(const records::RunnerReport& report, const Environment& en
 
 bool SearchesHold(const Searches& searches, const Environment& environment, Survey& survey) {
   return std::ranges::all_of(searches, [&](const records::Search& search) {
-    const size_t limit = std::max(search.matches_size(), 1);
+    const auto as_many = [&](const Strings& found) {
+      return std::ssize(found) >= search.matches_size();
+    };
     return std::ranges::equal(
-        search.matches(), Resolve(search.variable(), search.name(), limit, environment, survey));
+        search.matches(), Resolve(search.variable(), search.name(), as_many, environment, survey));
   });
 }
 
 std::string FindOnPath(std::string_view name, const Environment& environment, Survey& survey) {
-  const Strings matches = Resolve("PATH", name, 1, environment, survey);
+  const Strings matches =
+      Resolve("PATH", name, [](const Strings&) { return true; }, environment, survey);
   return matches.empty() ? "" : matches[0];
 }
 

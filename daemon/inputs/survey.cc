@@ -1,9 +1,9 @@
 #include "daemon/inputs/survey.h"
 
 #include <filesystem>
-#include <thread>
 
 #include "client/support/files.h"
+#include "daemon/inputs/parallel.h"
 
 namespace opkiln {
 namespace {
@@ -88,9 +88,7 @@ bool Survey::IsFolder(std::string_view path) {
 }
 
 std::string Survey::RealPath(std::string_view path) {
-  const records::Entry entry = Note(path, records::USE_STAT);
-  if (!entry.real_path().empty()) return entry.real_path();
-  return Absolute(std::filesystem::path(path).lexically_normal().native(), "/");
+  return RealPathOf(Note(path, records::USE_STAT));
 }
 
 Result<std::string> Survey::Read(const std::string& path, size_t limit) {
@@ -101,6 +99,7 @@ Result<std::string> Survey::Read(const std::string& path, size_t limit) {
     // It changed in between, so neither the manifest nor the witness may hold.
     noted_[{entry.path(), entry.use()}].set_content("changed");
     noted_trail_.watched = false;
+    torn_ = true;
   }
   return text;
 }
@@ -117,21 +116,16 @@ bool Survey::ForEach(size_t count, Trail& trail, const std::function<bool(size_t
   }
   std::atomic<size_t> next = done;
   std::atomic<bool> all = true;
-  std::vector<Trail> trails(std::min(kThreads, count - done), {.since = trail.since});
-  {
-    std::vector<std::jthread> threads;
-    for (Trail& part : trails) {
-      threads.emplace_back([&] {
-        for (size_t i = 0; all && (i = next++) < count;) {
-          if (!visit(i, part)) all = false;
-        }
-      });
+  std::mutex merging;
+  RunOnThreads(std::min(kThreads, count - done), [&] {
+    Trail part{.since = trail.since};
+    for (size_t i = 0; all && (i = next++) < count;) {
+      if (!visit(i, part)) all = false;
     }
-  }
-  for (const Trail& part : trails) {
+    const std::scoped_lock lock(merging);
     trail.nodes.insert(trail.nodes.end(), part.nodes.begin(), part.nodes.end());
     trail.watched = trail.watched && part.watched;
-  }
+  });
   return all;
 }
 
@@ -164,12 +158,12 @@ bool Survey::Holds(std::string_view manifest_id) {
   return holds;
 }
 
-Result<std::string> Survey::StoreManifest() {
+std::string Survey::StoreManifest() {
   records::Manifest manifest;
   for (const auto& [question, entry] : noted_) *manifest.add_entries() = entry;
   const Digest id = Digest::Of(manifest.SerializeAsString());
-  TRY(inputs_.index_.Put(id.bytes(), manifest));
-  if (noted_trail_.watched) inputs_.Remember(id, Sealed(noted_trail_));
+  std::ignore = inputs_.index_.Put(id.bytes(), manifest);
+  if (!torn_) inputs_.Remember(id, Sealed(noted_trail_));
   return std::string(id.bytes());
 }
 
@@ -177,6 +171,11 @@ Witness Survey::witness() const {
   Witness witness = held_;
   if (!noted_.empty()) witness.push_back(Sealed(noted_trail_));
   return witness;
+}
+
+std::string RealPathOf(const records::Entry& entry) {
+  if (!entry.real_path().empty()) return entry.real_path();
+  return Absolute(std::filesystem::path(entry.path()).lexically_normal().native(), "/");
 }
 
 bool IsIntact(const std::string& path, const records::Blob& blob, Survey& survey) {

@@ -67,8 +67,9 @@ class Survey {
   // Whether each entry of a stored manifest is true now.
   bool Holds(std::string_view manifest_id);
 
-  // Stores what was noted as a manifest, and returns its id.
-  Result<std::string> StoreManifest();
+  // Stores what was noted as a manifest, and returns its id. On a full disk
+  // it is known to this daemon alone.
+  std::string StoreManifest();
 
   // Covers what was noted, and the manifests that held.
   Witness witness() const;
@@ -84,8 +85,12 @@ class Survey {
   Inputs& inputs_;
   FileTree::Trail noted_trail_;
   std::map<Question, records::Entry> noted_;
+  bool torn_ = false;  // An answer differed from what was noted for it.
   Witness held_;
 };
+
+// Without links or "..".
+std::string RealPathOf(const records::Entry& entry);
 
 // Whether the file at `path` has the blob's contents.
 bool IsIntact(const std::string& path, const records::Blob& blob, Survey& survey);

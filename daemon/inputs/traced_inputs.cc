@@ -16,8 +16,8 @@ bool IsWhatWasSeen(const FileTree::Observation& now, const FileIdentity& then) {
 
 }  // namespace
 
-Result<TracedInputs> RecordInputs(const records::RunnerReport& report,
-                                  const Environment& environment, bool python, Inputs& inputs) {
+TracedInputs RecordInputs(const records::RunnerReport& report, const Environment& environment,
+                          bool python, Inputs& inputs) {
   TracedInputs traced{.changed = report.changed(), .untracked = report.untracked()};
   Strings search_folders = PathList(environment, "PATH");
   Append(search_folders, PathList(environment, "LD_LIBRARY_PATH"));
@@ -49,7 +49,7 @@ Result<TracedInputs> RecordInputs(const records::RunnerReport& report,
   for (size_t i = 0; i < seen.size() && traced.changed.empty(); ++i) {
     if (!IsWhatWasSeen(seen[i], identities[i])) traced.changed = questions[i].first;
   }
-  traced.manifest = TRY(survey.StoreManifest());
+  traced.manifest = survey.StoreManifest();
   traced.searches = FindSearches(report, environment, survey);
   return traced;
 }

@@ -24,8 +24,8 @@ struct TracedInputs {
 // With `python`, the rules fit an interpreter: a source that it only stats
 // counts as read, since its cached bytecode stands in for it, and the gigabytes
 // of libraries that torch loads count by their presence alone.
-Result<TracedInputs> RecordInputs(const records::RunnerReport& report,
-                                  const Environment& environment, bool python, Inputs& inputs);
+TracedInputs RecordInputs(const records::RunnerReport& report, const Environment& environment,
+                          bool python, Inputs& inputs);
 
 }  // namespace opkiln
 

@@ -39,7 +39,8 @@ struct Action {
   enum class Kind : uint8_t { kProbe, kPythonProbe, kCompile, kLink };
 
   Kind kind = Kind::kProbe;
-  std::string label;  // For people, and not in the key: "compiling kernel.cu".
+  std::string label;   // For people, and not in the key: "compiling kernel.cu".
+  std::string source;  // A file whose edit makes a running command pointless.
   std::vector<Arg> argv;
   std::string directory;  // Empty for the scratch folder.
   Environment environment;

@@ -163,6 +163,7 @@ Result<std::vector<Action>> PlanCompiles(const Recipe& recipe) {
   for (const v1::Source& source : recipe.op.sources()) {
     Action action = NewAction(Action::Kind::kCompile, recipe);
     action.label = "compiling " + std::string(BaseName(source.path()));
+    if (!source.has_text()) action.source = source.path();
     action.output = ObjectName(source.path());
     if (!IsGpuSource(source)) {
       UseCxx(action, recipe, LanguageOf(source.path()));

@@ -20,7 +20,7 @@ enum class Touch : uint8_t {
   kRead,
   kList,
   kRun,
-  kWrite,
+  kWrite,  // Replaces or removes it, so what is read there later is no input.
   kIgnore,
   // These two become one of the above, by the call's flags.
   kOpen,
@@ -53,7 +53,9 @@ constexpr Touch Classify(Touch touch, uint64_t flags, std::string_view path) {
     touch = (flags & AT_SYMLINK_NOFOLLOW) != 0 ? Touch::kLink : Touch::kStat;
   } else if (touch == Touch::kOpen) {
     if ((flags & O_TMPFILE) == O_TMPFILE) return Touch::kIgnore;
-    if ((flags & O_ACCMODE) == O_WRONLY || (flags & (O_TRUNC | O_EXCL)) != 0) return Touch::kWrite;
+    if ((flags & (O_TRUNC | O_EXCL)) != 0) return Touch::kWrite;
+    // What an append or a touch leaves in the file is still somebody's input.
+    if ((flags & O_ACCMODE) == O_WRONLY) return Touch::kIgnore;
     return (flags & O_PATH) != 0 ? Touch::kStat : Touch::kRead;
   }
   const bool follows_anyway = path.ends_with('/') || path.ends_with("/.");

@@ -6,20 +6,21 @@
 
 #include "client/support/files.h"
 #include "client/support/process.h"
+#include "daemon/runner/file_calls.h"
 
 namespace opkiln {
 namespace {
 
 // Beside the scratch folder, where no name of the action can meet them.
-constexpr const char* kJobSuffix = ".job";
-constexpr const char* kReportSuffix = ".report";
+constexpr std::string_view kJobSuffix = ".job";
+constexpr std::string_view kReportSuffix = ".report";
 
 }  // namespace
 
 Result<Scratch> Scratch::Create(std::string folder, const Action& action, const Blobs& blobs) {
   RemoveTree(folder);
+  TRY(MakeFolders(folder));
   Scratch scratch(std::move(folder));
-  TRY(MakeFolders(scratch.folder_));
   for (const auto& [name, text] : action.files) {
     const std::string path = Absolute(name, scratch.folder_);
     TRY(MakeFolders(std::string(DirName(path))));
@@ -34,15 +35,26 @@ Result<Scratch> Scratch::Create(std::string folder, const Action& action, const 
   return scratch;
 }
 
+Scratch::Scratch(std::string folder)
+    : folder_(std::move(folder)), handle_(open(folder_.c_str(), O_PATH | O_CLOEXEC)) {}
+
 Scratch::~Scratch() {
-  if (folder_.empty()) return;
-  for (const char* suffix : {"", kJobSuffix, kReportSuffix, ".calls"}) RemoveTree(folder_ + suffix);
+  if (!Exists()) return;
+  for (const std::string_view suffix :
+       {std::string_view(), kJobSuffix, kReportSuffix, kLogSuffix}) {
+    RemoveTree(folder_ + std::string(suffix));
+  }
 }
 
-bool Scratch::IsFull() const {
+bool Scratch::Exists() const {
+  struct stat info{};
+  return handle_ && fstat(handle_.get(), &info) == 0 && info.st_nlink > 0;
+}
+
+uint64_t Scratch::FreeBytes() const {
   struct statvfs disk{};
-  return statvfs(folder_.c_str(), &disk) == 0 && disk.f_blocks > 0 &&
-         (disk.f_bavail * disk.f_frsize < 65536 || (disk.f_files > 0 && disk.f_favail == 0));
+  if (statvfs(folder_.c_str(), &disk) != 0 || disk.f_blocks == 0) return UINT64_MAX;
+  return disk.f_files > 0 && disk.f_favail == 0 ? 0 : disk.f_bavail * disk.f_frsize;
 }
 
 Result<Launched> Launch(const Action& action, const Environment& environment,
@@ -64,8 +76,8 @@ Result<Launched> Launch(const Action& action, const Environment& environment,
   job.set_scratch(scratch.folder());
   job.set_preload_library(package.preload_library());
 
-  const std::string job_path = scratch.folder() + kJobSuffix;
-  const std::string report_path = scratch.folder() + kReportSuffix;
+  const std::string job_path = scratch.folder() + std::string(kJobSuffix);
+  const std::string report_path = scratch.folder() + std::string(kReportSuffix);
   TRY(WriteFile(job_path, job.SerializeAsString()));
   Finished finished = TRY(RunCommand({
       .argv = {package.runner(), job_path, report_path, std::to_string(getpid())},

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "client/support/environment.h"
+#include "client/support/fd.h"
 #include "client/support/package.h"
 #include "daemon/plan/action.h"
 #include "daemon/store/blobs.h"
@@ -18,17 +19,20 @@ class Scratch {
  public:
   // Fills it with the action's inline files, and links to its stored ones.
   static Result<Scratch> Create(std::string folder, const Action& action, const Blobs& blobs);
-  Scratch(Scratch&& other) noexcept : folder_(std::exchange(other.folder_, "")) {}
+  Scratch(Scratch&& other) = default;
   ~Scratch();
 
   const std::string& folder() const { return folder_; }
-  // Whether its file system has no room left.
-  bool IsFull() const;
+  // False after a clean-up, even if another daemon has made one of its name.
+  bool Exists() const;
+  uint64_t FreeBytes() const;
+  bool IsFull() const { return FreeBytes() < 65536; }
 
  private:
-  explicit Scratch(std::string folder) : folder_(std::move(folder)) {}
+  explicit Scratch(std::string folder);
 
   std::string folder_;
+  Fd handle_;
 };
 
 struct Launched {

@@ -21,6 +21,7 @@
 #include <csignal>
 #include <cstdarg>
 #include <cstdlib>
+#include <span>
 
 #include "daemon/runner/file_calls.h"
 
@@ -111,7 +112,8 @@ void NoteCall(const CallShape& shape, const Args& args) {
 }
 
 void NoteStream(const Args& args) {
-  NoteCall(OnPath(Text(args[1])[0] == 'r' ? Touch::kRead : Touch::kWrite), args);
+  const char mode = Text(args[1])[0];
+  if (mode != 'a') NoteCall(OnPath(mode == 'r' ? Touch::kRead : Touch::kWrite), args);
 }
 
 void NoteMove(const Args& args, bool at_folder) {
@@ -148,11 +150,35 @@ void NoteLibraries() {
       nullptr);
 }
 
+// Where the loader would have found each library first, on the run paths.
+void NoteRunPaths() {
+  for (link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
+    const auto* tag = object->l_ld;
+    while (tag->d_tag != DT_NULL && tag->d_tag != DT_RPATH && tag->d_tag != DT_RUNPATH) ++tag;
+    alignas(Dl_serinfo) std::array<char, 32768> buffer;
+    auto* folders = reinterpret_cast<Dl_serinfo*>(buffer.data());
+    if (tag->d_tag == DT_NULL) continue;
+    if (dlinfo(object, RTLD_DI_SERINFOSIZE, folders) != 0 || folders->dls_size > buffer.size() ||
+        dlinfo(object, RTLD_DI_SERINFO, folders) != 0) {
+      return Log(Touch::kUntracked, "the run path of one of its programs cannot be read");
+    }
+    for (const link_map* library = _r_debug.r_map; library != nullptr; library = library->l_next) {
+      const char* name = std::strrchr(library->l_name, '/');
+      for (const Dl_serpath& folder :
+           std::span(&folders->dls_serpath[0], name == nullptr ? 0 : folders->dls_cnt)) {
+        Path path;
+        Note(Touch::kStat, AT_FDCWD, ((path += folder.dls_name) += name).view());
+      }
+    }
+  }
+}
+
 __attribute__((constructor)) void Announce() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   CountExecs(-1);
   Note(Touch::kRun, AT_FDCWD, Text(static_cast<Word>(getauxval(AT_EXECFN))));
   NoteLibraries();
+  NoteRunPaths();
 }
 
 // For those that came by dlopen().

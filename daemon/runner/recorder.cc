@@ -111,14 +111,13 @@ void Recorder::MarkUntracked(std::string_view reason) {
 void Recorder::Fill(records::RunnerReport& report) const {
   for (const auto& [input, identity] : inputs_) {
     const auto& [path, use] = input;
-    if (written_.contains(path)) continue;
     if (use == records::USE_STAT && inputs_.contains({path, records::USE_READ})) continue;
     records::Access& access = *report.add_accesses();
     access.set_path(path);
     access.set_use(use);
     access.set_identity(std::string(identity.bytes()));
   }
-  if (!written_.contains(changed_)) report.set_changed(changed_);
+  report.set_changed(changed_);
   report.set_untracked(untracked_);
 }
 

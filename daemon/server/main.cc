@@ -50,22 +50,22 @@ void Serve(const Instance& instance, const Settings& settings, const Package& pa
   Server server(builder, store, instance.socket(), stop);
   spdlog::info("opkilnd {} (pid {}) serves {}", OPKILN_VERSION, getpid(), instance.socket());
 
-  const FileIdentity socket = Look(instance.socket(), /*local=*/true).identity;
-  const auto socket_is_ours = [&] {
-    return Look(instance.socket(), /*local=*/true).identity == socket;
+  const auto identify = [&] {
+    return std::pair(Look(instance.socket()).identity.inode, Look(instance.lock()).identity.inode);
   };
+  const auto own_files = identify();
   loop.Run([&](Fd connection) { server.Serve(std::move(connection)); },
            [&] {
              builder.Tick();
              inputs.tree().Maintain();
              const bool idle =
                  settings.idle_exit.count() > 0 && builder.IdleFor() > settings.idle_exit;
-             // Without its socket, as after a clean-up of /tmp, nobody can reach it.
-             if (idle || !socket_is_ours()) loop.Stop();
+             // After a clean-up of /tmp, nobody could reach it or stop it.
+             if (idle || identify() != own_files) loop.Stop();
            });
   spdlog::info("stopping");
   alarm(kStopSeconds);
-  if (socket_is_ours()) unlink(instance.socket().c_str());
+  if (identify() == own_files) unlink(instance.socket().c_str());
   builder.Stop();
   // A write that only an event tells of must not be lost to the next daemon.
   inputs.tree().Maintain();

@@ -35,6 +35,7 @@ static_assert(v1::OUTCOME_BUILT == 2);
 
 constexpr const char* kPrune = R"(
   DELETE FROM requests WHERE time < CAST(strftime('%s', 'now', '-90 days') AS REAL);
+  DELETE FROM requests WHERE rowid <= (SELECT max(rowid) FROM requests) - 500000;
   DELETE FROM ops WHERE time < CAST(strftime('%s', 'now', '-90 days') AS REAL);
 )";
 
@@ -70,7 +71,6 @@ void History::WithDatabase(const std::function<void(SQLite::Database&)>& work) {
         database_ = std::make_unique<SQLite::Database>(
             path_, SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE, /*busy timeout in ms=*/1000);
         database_->exec(kSchema);
-        database_->exec(kPrune);
       }
       return work(*database_);
     } catch (const SQLite::Exception& error) {
@@ -103,6 +103,10 @@ void History::WriteQueued() {
       insert.bind(7, event.seconds);
       insert.exec();
       insert.reset();
+    }
+    if (const auto now = std::chrono::steady_clock::now(); now >= next_pruning_) {
+      database.exec(kPrune);
+      next_pruning_ = now + std::chrono::minutes(10);
     }
     transaction.commit();
   });

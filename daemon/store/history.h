@@ -17,7 +17,7 @@ class Database;
 
 namespace opkiln {
 
-// The SQLite record of requests, kept for 90 days.
+// The SQLite record of requests, kept for 90 days and up to 500,000.
 //
 // Add() only queues, and a thread writes in batches, so that history never
 // delays a hit. Losing it costs nothing else, so a damaged database is replaced
@@ -49,6 +49,7 @@ class History {
   const std::string path_;
   std::mutex database_mutex_;
   std::unique_ptr<SQLite::Database> database_;  // Opened on first use.
+  std::chrono::steady_clock::time_point next_pruning_;
   std::mutex queue_mutex_;
   std::condition_variable_any queued_;
   std::vector<Event> queue_;

@@ -63,8 +63,10 @@ rocksdb::Status Index::Reopen(bool discard) {
   };
   const rocksdb::Status status =
       discard ? rocksdb::Status::Corruption("found on reading") : open(true);
-  // On a full disk, what is stored can still be served.
-  if (status.ok() || (status.IsIOError() && open(false).ok())) return status;
+  // Such errors pass. On a full disk, what is stored can still be served.
+  const bool passing = status.IsIOError() && !status.IsPathNotFound();
+  if (passing) open(false).PermitUncheckedError();
+  if (status.ok() || passing) return status;
   spdlog::warn("replacing the index: {}", status.ToString());
   RemoveTree(folder_);
   return open(true);
@@ -111,10 +113,6 @@ size_t Index::Sweep(const std::string& table,
     return it->status();
   }).PermitUncheckedError();
   return erased;
-}
-
-size_t Index::EraseManifestsIf(const std::function<bool(std::string_view)>& doomed) {
-  return Sweep(Key<records::Manifest>(""), [&](auto key, auto) { return doomed(key); });
 }
 
 size_t Index::EraseDigestsIf(const std::function<bool(std::string_view)>& doomed) {

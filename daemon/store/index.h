@@ -52,8 +52,6 @@ class Index {
              doomed(key, record);
     });
   }
-  // The same without reading them.
-  size_t EraseManifestsIf(const std::function<bool(std::string_view key)>& doomed);
   size_t EraseDigestsIf(const std::function<bool(std::string_view path)>& doomed);
 
   // A file's digest, for as long as its identity stays the same.

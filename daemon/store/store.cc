@@ -5,6 +5,7 @@
 
 #include "client/support/files.h"
 #include "client/support/text.h"
+#include "daemon/inputs/survey.h"
 
 namespace opkiln {
 namespace {
@@ -153,14 +154,17 @@ size_t Store::SweepIndex() {
     return false;
   });
   // A build in progress has manifests that no record names yet.
-  std::unique_lock lock(lease_mutex_);
-  if (leases_.empty()) {
-    erased += index_.EraseManifestsIf([&](auto id) { return !manifests.contains(id); });
-  }
-  lock.unlock();
-  return erased + index_.EraseDigestsIf([&](std::string_view path) {
-    return IsWithin(path, folder_) && access(std::string(path).c_str(), F_OK) != 0;
+  if (const std::scoped_lock lock(lease_mutex_); !leases_.empty()) return erased;
+  std::set<std::string, std::less<>> inputs;
+  erased += index_.EraseIf<records::Manifest>([&](std::string_view id, const auto& manifest) {
+    if (!manifests.contains(id)) return true;
+    for (const records::Entry& entry : manifest.entries()) {
+      if (entry.use() == records::USE_READ) inputs.insert(RealPathOf(entry));
+    }
+    return false;
   });
+  return erased +
+         index_.EraseDigestsIf([&](std::string_view path) { return !inputs.contains(path); });
 }
 
 }  // namespace opkiln

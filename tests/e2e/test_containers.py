@@ -1,7 +1,6 @@
 """Clients that see other files than the daemon, and homes that are hard to use."""
 
 import json
-import os
 import shlex
 import shutil
 
@@ -46,10 +45,14 @@ def test_a_client_that_sees_other_files_gets_a_daemon_of_its_own(
     assert value_of(build_inside(node, setup, host)["path"]) == 2
     assert len(node.statuses()) == 2
     assert node.value(host) == 1
-    # The store of that view outlives its daemon.
-    os.kill(node.statuses()[1]["pid"], 9)
+    # Each view finds its own store again, whichever comes first.
+    node.stop()
     again = build_inside(node, setup, host)
     assert (again["outcome"], value_of(again["path"])) == ("hit", 2)
+    assert node.build(host)["outcome"] == "hit"
+    node.stop()
+    node.opkiln("gc", "op")
+    assert build_inside(node, setup, host)["outcome"] == "built"
 
 
 @pytest.mark.root

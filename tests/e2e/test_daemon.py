@@ -9,6 +9,8 @@ import sys
 import termios
 from pathlib import Path
 
+import pytest
+
 from tests.harness import (
     ROOT,
     STAGE,
@@ -83,12 +85,13 @@ def test_the_daemon_keeps_nothing_of_the_rank_that_started_it(node, op):
     wait_for(lambda: not is_alive(pid), "SIGTERM to stop it")
 
 
-def test_it_exits_when_idle_and_when_its_home_is_removed(node):
+@pytest.mark.parametrize("name", ["socket", "lock"])
+def test_it_exits_when_idle_and_when_its_files_are_removed(node, name):
     node.opkiln("start", env={"OPKILN_IDLE_EXIT": "1s"})
     wait_for(lambda: not node.statuses(), "the idle exit")
     node.opkiln("start")
     pid = node.status()["pid"]
-    (node.instance / "socket").unlink()
+    (node.instance / name).unlink()
     wait_for(lambda: not is_alive(pid), "the exit")
 
 

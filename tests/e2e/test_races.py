@@ -81,3 +81,50 @@ def test_a_wrapper_that_keeps_a_log_is_still_cached(node, op, tmp):
     node.env["CXX"] = script(tmp / "c++", f'echo "$@" >>{tmp}/calls; exec g++ "$@"')
     assert [node.build(op)["outcome"] for _ in range(2)] == ["built", "hit"]
     assert (tmp / "calls").read_text().count(" -c ") == 1
+
+
+@pytest.mark.usefixtures("any_tracer")
+@pytest.mark.parametrize("step", ["touch -a {0}", "[ -f {0} ] || echo '#define VALUE 1' >{0}"])
+def test_a_header_that_a_wrapper_touches_or_generates_is_an_input(node, tmp, step):
+    op = Op(tmp / "op", '#include "value.h"')
+    if "touch" in step:
+        op.header("value.h", 1)
+    prepare = step.format(op.folder / "value.h")
+    node.env["CXX"] = script(
+        tmp / "c++", f'case " $* " in *" -c "*) {prepare};; esac; exec g++ "$@"'
+    )
+    assert node.value(op) == 1
+    op.header("value.h", 2)
+    assert node.value(op) == 2
+
+
+def test_a_source_edited_during_a_build_that_cannot_be_tracked(node, op, tmp, make_gate):
+    gate = make_gate(after=True)
+    node.prefix = [TOOLS / "deny_ptrace"]
+    node.env["CXX"] = script(tmp / "c++", f'unset LD_PRELOAD; exec {gate.compiler} "$@"')
+    rank = node.start_build(op)
+    gate.wait()
+    op.set_body("#define VALUE 2")
+    gate.open()
+    assert value_of(answer_of(rank)["path"]) == 2
+
+
+@pytest.mark.usefixtures("any_tracer")
+def test_a_tools_library_appears_earlier_on_its_search_path(node, op, tmp):
+    def library(folder, value):
+        source = write(tmp / folder / "flag.c", f'char* flag = "-DVALUE={value}";')
+        run("gcc", "-shared", "-fPIC", source, "-o", tmp / folder / "libflag.so")
+
+    library("late", 1)
+    main = """#include <unistd.h>
+        extern char* flag;
+        int main(int n, char** v) { char* a[99] = {"g++", flag}; while (--n) a[n + 1] = v[n]; execvp(*a, a); }"""
+    link = [f"-L{tmp}/late", "-lflag", f"-Wl,-rpath,{tmp}/early:{tmp}/late"]
+    run("gcc", write(tmp / "main.c", main), *link, "-o", tmp / "c++")
+    node.env["CXX"] = tmp / "c++"
+    op.set_body("")
+    assert node.value(op) == 1
+    library("early", 2)
+    assert node.value(op) == 2
+    library("job/glibc-hwcaps/x86-64-v2", 3)
+    assert node.value(op, env={"LD_LIBRARY_PATH": tmp / "job"}) == 3

@@ -53,3 +53,17 @@ def test_a_write_through_a_mapping_that_moves_no_time(node, tmp, mount):
     node.status()
     node.stop()
     assert node.value(op) == 3
+
+
+def test_a_link_above_an_immutable_prefix_is_still_followed(node, tmp):
+    op = Op(tmp / "op", f'#include "{tmp}/client/current/value.h"')
+    for release in (1, 2):
+        op.header(f"../server/{release}/value.h", release)
+    current = tmp / "server/current"
+    current.symlink_to("1")
+    with slow_mount(tmp / "server", tmp / "client") as client:
+        node.env["OPKILN_IMMUTABLE"] = client / "current/torch"
+        assert node.value(op) == 1
+        current.unlink()
+        current.symlink_to("2")
+        assert node.value(op) == 2

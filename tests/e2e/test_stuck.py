@@ -10,7 +10,19 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import STAGE, TOOLS, Op, answer_of, is_alive, script, value_of, wait_for, write
+from tests.harness import (
+    STAGE,
+    TOOLS,
+    Op,
+    answer_of,
+    is_alive,
+    processes,
+    script,
+    slow_mount,
+    value_of,
+    wait_for,
+    write,
+)
 
 
 def test_a_build_outlives_the_rank_that_asked(node, op, gate):
@@ -202,3 +214,51 @@ def test_connections_past_the_limit_are_closed_and_the_daemon_goes_on(node, op):
         client.close()
     assert node.value(op) == 1
     assert "too many are open" in (node.instance / "daemon.log").read_text()
+
+
+def test_fixing_a_source_ends_its_hung_compile(node, op):
+    os.mkfifo(op.folder / "pipe.h")
+    op.set_body('#include "pipe.h"')
+    rank = node.start_build(op)
+    wait_for(lambda: node.compiles() == 1, "the compile")
+    op.set_body("#define VALUE 2")
+    assert value_of(answer_of(rank)["path"]) == 2
+
+
+def test_words_in_a_source_are_not_taken_for_a_kill_or_a_full_disk(node, op):
+    op.set_body('enum State {\n Running\n Killed\n};\nint x = "No space left on device";')
+    assert "error: expected" in node.error(op)
+    assert node.compiles() == 1
+
+
+def test_ranks_go_on_when_the_home_is_removed_during_a_build(node, op, gate):
+    ranks = [node.start_build(op) for _ in range(2)]
+    gate.wait()
+    shutil.rmtree(node.home)
+    gate.wait(2)
+    gate.open()
+    assert [value_of(answer_of(rank)["path"]) for rank in ranks] == [1, 1]
+
+
+@pytest.mark.root
+def test_a_dead_file_system_stops_only_those_who_need_it_and_is_named(node, op, tmp):
+    node.env["OPKILN_COMPILE_TIMEOUT"] = "2s"
+    Op(tmp / "server")
+    with slow_mount(tmp / "server", tmp / "dead") as dead:
+        (server,) = (pid for pid, command, _ in processes() if str(dead) in command)
+        os.kill(server, signal.SIGSTOP)
+        try:
+            assert node.value(op, env={"PATH": f"/usr/bin:{dead}"}) == 1
+            assert f"the file system of {dead}" in node.error(dead)
+        finally:
+            os.kill(server, signal.SIGCONT)
+
+
+@pytest.mark.root
+def test_a_full_disk_still_serves_a_job_with_another_path(make_node, mount, op, tmp):
+    node = make_node(mount(tmp / "small", "-t", "tmpfs", "-o", "size=2m,mode=700", "tmpfs"))
+    node.build(op)
+    node.stop()
+    with pytest.raises(OSError, match="No space"):
+        (node.home / "filler").write_bytes(bytes(2 << 20))
+    assert node.build(op, env={"PATH": "/job7/bin:/usr/bin"})["outcome"] == "hit"

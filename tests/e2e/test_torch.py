@@ -42,6 +42,15 @@ def test_load_inline_runs_a_real_op_and_a_warm_load_leaves_torchs_builder_alone(
     assert node.compiles() == 1
 
 
+def test_a_warm_load_under_the_drop_in_does_not_run_torchs_builder(node, tmp):
+    code = f"""if True:
+        import sys
+        from torch.utils.cpp_extension import load
+        load("light", "{light_source(tmp)}")
+        print("opkiln._torch_flags" in sys.modules)"""
+    assert [node.python(code, drop_in=True).stdout for _ in range(2)] == ["True\n", "False\n"]
+
+
 def test_the_signatures_are_torchs(node):
     node.python("""if True:
         import inspect, opkiln, torch.utils.cpp_extension as peer

@@ -1,7 +1,7 @@
-// slow_fs BACKING MOUNTPOINT MICROSECONDS
+// slow_fs BACKING MOUNTPOINT MICROSECONDS CACHE_SECONDS
 //
 // Shows a folder read-only through FUSE, as a network file system would: each
-// call takes a round trip, names and attributes are cached for a minute, and a
+// call takes a round trip, names and attributes are cached for a while, and a
 // change to the backing folder raises no event.
 
 #define FUSE_USE_VERSION 31
@@ -37,7 +37,7 @@ int List(const char* path, void* buffer, fuse_fill_dir_t add, off_t /*offset*/,
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 4) return 2;
+  if (argc != 5) return 2;
   backing = argv[1];
   delay = std::stoi(argv[3]);
 
@@ -65,7 +65,8 @@ int main(int argc, char** argv) {
   calls.readdir = List;
 
   std::string foreground = "-f";
-  std::string options = "-oro,attr_timeout=60,entry_timeout=60,max_threads=64";
+  std::string options = std::string("-oro,max_threads=64,max_idle_threads=64,attr_timeout=") +
+                        argv[4] + ",entry_timeout=" + argv[4];
   std::array args = {argv[0], foreground.data(), options.data(), argv[2]};
   return fuse_main(args.size(), args.data(), &calls, nullptr);
 }

@@ -14,7 +14,7 @@ class InputsTest : public testing::TestWithParam<size_t> {
   void Record(const std::string& name, records::Use use = records::USE_READ) {
     Survey survey(inputs_);
     survey.Note(files_ / name, use);
-    manifest_ = Must(survey.StoreManifest());
+    manifest_ = survey.StoreManifest();
     witness_ = survey.witness();
   }
 
@@ -102,10 +102,9 @@ TEST_P(InputsTest, AListingFollowsNamesAndNotContents) {
 TEST_P(InputsTest, AnImmutablePrefixIsCheckedOnce) {
   files_.Write("frozen/h", "1");
   Record("frozen/h");
-  const uint64_t checks = inputs_.tree().unwatched_checks();
-  EXPECT_TRUE(inputs_.tree().Unchanged(witness_));
-  EXPECT_TRUE(Survey(inputs_).IsFile(files_ / "frozen/h"));
-  EXPECT_EQ(inputs_.tree().unwatched_checks(), checks);
+  files_.Write("frozen/h", "2");
+  EXPECT_TRUE(Holds());
+  EXPECT_EQ(inputs_.tree().Unchanged(witness_), GetParam() == 1000);
 }
 
 TEST_P(InputsTest, AChangeIsSeenWhenItsEventWasLost) {

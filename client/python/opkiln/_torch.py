@@ -89,7 +89,7 @@ def _module_state() -> object:
             state.append((name, value))
         elif callable(value) and name.endswith(("flags", "paths", "library")):
             is_torchs_own = getattr(value, "__globals__", None) is vars(module)
-            if not is_torchs_own:
+            if not (is_torchs_own or hasattr(value, "__deprecated__")):
                 return None
     return state
 
