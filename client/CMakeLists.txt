@@ -12,11 +12,12 @@ target_link_libraries(opkiln PRIVATE opkiln_client opkiln_proto opkiln_self_cont
                                      fmt::fmt-header-only Threads::Threads)
 set_target_properties(opkiln PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${OPKILN_BIN})
 
-# It carries its own libstdc++, since a job may have loaded an older one.
+# It carries its own libstdc++, since a job may have loaded an older one. libgcc
+# stays shared: Python ends a daemon thread at exit by unwinding through this code.
 Python_add_library(opkiln_native MODULE python/native.cc)
 target_compile_definitions(opkiln_native PRIVATE Py_LIMITED_API=0x03090000)
 target_link_libraries(opkiln_native PRIVATE opkiln_client)
-target_link_options(opkiln_native PRIVATE -static-libstdc++ -static-libgcc
+target_link_options(opkiln_native PRIVATE -static-libstdc++
                     -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/python/exports.map)
 set_target_properties(opkiln_native PROPERTIES OUTPUT_NAME _native SUFFIX .abi3.so
                                                LIBRARY_OUTPUT_DIRECTORY ${OPKILN_PACKAGE})

@@ -55,7 +55,7 @@ Result<int> BuildCommand(const Client& client, const BuildOptions& options) {
     while (answers.size() < std::min(ops.size(), i + kMaxOpsAtOnce)) {
       answers.push_back(std::async(ops.size() == 1 ? std::launch::deferred : std::launch::async,
                                    &Client::Ask, &client, "Build",
-                                   RequestFor(options, ops[answers.size()])));
+                                   RequestFor(options, Absolute(ops[answers.size()]))));
     }
     const Result<Answer> answer = answers[i].get();
     if (answer) {

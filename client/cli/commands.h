@@ -9,6 +9,8 @@
 
 namespace opkiln {
 
+inline constexpr int kUsageError = 2;
+
 struct BuildOptions {
   Strings ops;
   Request request;  // Without its op.

@@ -6,8 +6,6 @@
 namespace opkiln {
 namespace {
 
-constexpr int kUsageError = 2;
-
 struct Arguments {
   BuildOptions build;
   std::string op;

@@ -10,8 +10,10 @@
 namespace opkiln {
 
 Result<int> RunCommandWithDropIn(const Package& package, const Strings& command) {
-  if (command.empty())
-    return Fail(Code::kInvalid, "name the job, as in: opkiln run -- python train.py");
+  if (command.empty()) {
+    Say("name the job, as in: opkiln run -- python train.py");
+    return kUsageError;
+  }
   const Environment environment = ProcessEnvironment();
   // Better now than in each rank.
   TRY(Settings::From(environment));

@@ -21,7 +21,7 @@ std::string Describe(const Progress& progress) {
   for (const Progress::Step& step : progress.steps) {
     steps.push_back(step.label + " (" + std::to_string(std::lround(step.seconds)) + " s)");
   }
-  std::string line = progress.op + ": " + Join(steps, ", ");
+  std::string line = (progress.op.empty() ? "" : progress.op + ": ") + Join(steps, ", ");
   if (progress.waiting > 1) line += "; " + std::to_string(progress.waiting) + " waiting";
   return line;
 }

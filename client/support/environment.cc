@@ -21,6 +21,7 @@ struct Variables {
 // which rules out OMPI_*, MPICH_* and I_MPI_*.
 constexpr auto kAllowList = std::to_array<Variables>({
     {Role::kSearch, Form::kPaths, "PATH LD_LIBRARY_PATH"},
+    {Role::kNone, Form::kText, "PE_HOSTFILE"},  // Grid Engine's, and new for each job.
     {Role::kCompiler, Form::kPaths,
      "CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH LIBRARY_PATH COMPILER_PATH LD_RUN_PATH "
      "PKG_CONFIG_PATH"},

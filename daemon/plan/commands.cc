@@ -34,6 +34,11 @@ bool Defines(const Options& options, std::string_view macro) {
   return Contains(ValuesOf(options, Meaning::kMacro), macro);
 }
 
+bool AsksForOpenMp(const Options& options) {
+  return std::ranges::any_of(
+      options, [](const Option& option) { return Contains(HostFlags(option), "-fopenmp"); });
+}
+
 // What comes before the op's own flags, for every compiler.
 Options CommonOptions(const Recipe& recipe, const Options& own) {
   Options options;
@@ -96,12 +101,11 @@ void UseCxx(Action& action, const Recipe& recipe, Language language) {
   Options options = AllOptions(recipe, recipe.cxx_options, Dialect::kGnu, recipe.cxx_native);
   action.Add(recipe.cxx.command);
   // Torch compiles .c files as C++.
-  if (language == Language::kC && !recipe.from_torch_call) {
-    action.Add({"-x", "c"});
-    std::erase_if(options, [](const Option& option) {
-      return option.meaning == Meaning::kStandard && option.value.contains("++");
-    });
-  }
+  const bool as_c = language == Language::kC && !recipe.from_torch_call;
+  if (as_c) action.Add({"-x", "c"});
+  std::erase_if(options, [&](const Option& option) {
+    return option.meaning == Meaning::kStandard && IsCxxStandard(option) == as_c;
+  });
   if (!Contains(Render(options), "-fPIC")) action.Add({"-fPIC"});
   if (recipe.cxx.family == Compiler::Family::kGcc) action.Add({kKeepHeaderPaths});
   AddOptions(action, options, recipe);
@@ -114,6 +118,15 @@ Result<> UseNvcc(Action& action, const Recipe& recipe) {
     options.back().value.append(",").append(kKeepHeaderPaths);
   }
   Extend(options, AllOptions(recipe, recipe.gpu_options, Dialect::kNvcc, recipe.gpu_native));
+  for (const Option& option : recipe.gpu_options) {
+    const bool relocatable =
+        option.name.starts_with("-rdc") || option.name.starts_with("--relocatable");
+    if (relocatable && option.value == "true" && !recipe.from_torch_call) {
+      return Fail(Code::kInvalid,
+                  "-rdc=true needs a device link, which opkiln does not make; put device functions "
+                  "that call each other in one source");
+    }
+  }
   action.Add({recipe.toolkit.compiler});
   AddOptions(action, TRY(QuoteForNvcc(std::move(options))), recipe);
   action.Add(recipe.gpu_targets);
@@ -198,7 +211,8 @@ Action PlanLink(const Recipe& recipe, const std::vector<records::Blob>& objects)
       ReplaceNative(recipe.link_options, Dialect::kGnu, recipe.cxx_native, /*add_macro=*/false));
   if (!recipe.op.executable() && !Contains(flags, "-shared")) action.Add({"-shared"});
   // Without it the library links, and then fails to load.
-  if (!recipe.from_torch_call && Contains(Render(recipe.cxx_options), "-fopenmp")) {
+  if (!recipe.from_torch_call &&
+      (AsksForOpenMp(recipe.cxx_options) || AsksForOpenMp(recipe.gpu_options))) {
     action.Add({"-fopenmp"});
   }
   action.Add(flags);

@@ -18,8 +18,8 @@ struct SimdMacro {
 constexpr auto kSimdMacros = std::to_array<SimdMacro>({
     {"__AVX512__", "avx512f", "-mno-avx512f -mno-avx2 -mno-avx"},
     {"__AVX256__", "avx2", "-mno-avx2 -mno-avx"},
-    {"__SVE__", "sve", ""},
-    {"__NEON__", "asimd", ""},
+    {"__SVE__", "sve", "nosve nosimd"},
+    {"__NEON__", "asimd", "nosimd"},
     {"__VSX__", "vsx", "-mno-vsx"},
     {"__SCALAR__", "", ""},
 });
@@ -120,17 +120,10 @@ CpuFlags ForPower(const v1::Cpu& cpu, const Accepts& accepts) {
 }
 
 bool IsNativeArch(std::string_view flag) {
-  return Contains(Split("-march=native --march=native -mcpu=native -xHost", " "), flag);
+  return Contains(Split("-march=native --march=native -mcpu=native -xHost", " "),
+                  flag.substr(0, flag.find('+')));
 }
 bool IsNativeTune(std::string_view flag) { return flag == "-mtune=native"; }
-
-// The host compiler's flags in an option. nvcc splits at commas and spaces.
-Strings HostFlags(const Option& option) {
-  if (option.meaning != Meaning::kToHost) return {option.name + option.value};
-  Strings flags;
-  Append(flags, Split(option.value, ", "));
-  return flags;
-}
 
 Options ToHost(const Strings& flags, Dialect dialect, const std::string& forwarder) {
   if (dialect == Dialect::kNvcc) {
@@ -209,7 +202,12 @@ Options ReplaceNative(Options options, Dialect dialect, const CpuFlags& cpu, boo
   }
   if (!native) return result;
   // First, so that the user's own -m switches win, as they do over `native`.
-  const Options arch = ToHost(cpu.arch, dialect, forwarder);
+  Strings arch_flags = cpu.arch;
+  // On Arm, native+nosve.
+  const std::string modifiers = last->substr(std::min(last->find('+'), last->size()));
+  if (!arch_flags.empty() && Contains(cpu.features, "asimd")) arch_flags[0] += modifiers;
+  Append(host_flags, Split(modifiers, "+"));
+  const Options arch = ToHost(arch_flags, dialect, forwarder);
   result.insert(result.begin(), arch.begin(), arch.end());
   AgreeOnMacro(result, host_flags, cpu, add_macro);
   return result;

@@ -49,6 +49,18 @@ bool AddGencode(std::string_view value, CudaCodes& codes) {
   return source && !list.empty() && AddCodes(list.substr(0, list.find(",arch=")), *source, codes);
 }
 
+// As nvcc's manual has it: also the oldest, and PTX for the newest major version.
+void AddAll(const std::vector<CudaArch>& archs, bool major_only, CudaCodes& codes) {
+  if (archs.empty()) return;
+  const auto [oldest, newest] = std::ranges::minmax(archs);
+  for (const CudaArch arch : archs) {
+    if (!major_only || arch.number % 10 == 0 || arch == oldest)
+      codes.push_back({arch, false, arch});
+  }
+  const CudaArch last{newest.generation() * 10};
+  codes.push_back({last, true, last});
+}
+
 }  // namespace
 
 std::optional<CudaArch> CudaArch::Parse(std::string_view text) {
@@ -120,7 +132,8 @@ std::string FormatCudaArchList(const CudaCodes& codes) {
   return Join(entries, ";");
 }
 
-std::optional<CudaCodes> TakeCudaCodes(Options& options) {
+std::optional<CudaCodes> TakeCudaCodes(Options& options,
+                                       const std::vector<CudaArch>& toolkit_archs) {
   Options rest = options;
   CudaCodes codes;
   for (const std::string& value : Take(rest, Meaning::kGencode)) {
@@ -129,7 +142,9 @@ std::optional<CudaCodes> TakeCudaCodes(Options& options) {
   const Strings archs = Take(rest, Meaning::kGpuArch);
   const Strings code_lists = Take(rest, Meaning::kGpuCode);
   if (archs.empty() && !code_lists.empty()) return std::nullopt;
-  if (!archs.empty() && !Contains(Split("native all all-major", " "), archs.back())) {
+  if (!archs.empty() && (archs.back() == "all" || archs.back() == "all-major")) {
+    AddAll(toolkit_archs, archs.back() == "all-major", codes);
+  } else if (!archs.empty() && archs.back() != "native") {
     const auto source = CudaArch::Parse(archs.back());
     if (!source) return std::nullopt;
     // Alone, -arch=sm_80 stands for sm_80 and compute_80.

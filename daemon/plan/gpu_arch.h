@@ -49,9 +49,10 @@ Result<CudaCodes> ParseCudaArchList(std::string_view list);
 std::string FormatCudaArchList(const CudaCodes& codes);
 
 // Removes -gencode, -arch and -code from the options and returns what they name,
-// which is nothing for `native` and `all`. Forms that it does not know, such as
+// which is nothing for `native`. Forms that it does not know, such as
 // lto_80, stay where they are, and then it returns no value.
-std::optional<CudaCodes> TakeCudaCodes(Options& options);
+std::optional<CudaCodes> TakeCudaCodes(Options& options,
+                                       const std::vector<CudaArch>& toolkit_archs);
 
 // "gfx90a", "gfx942:xnack-", "gfx11-generic".
 bool IsRocmArch(std::string_view text);

@@ -104,6 +104,28 @@ std::set<CudaCode> Buildable(const CudaChoice& choice, Strings& notes) {
   return usable;
 }
 
+Result<std::set<CudaCode>> PickFor(CudaArch gpu, const std::set<CudaCode>& usable,
+                                   const CudaChoice& choice, Strings& notes) {
+  if (choice.minimum && !MeetsMinimum(choice, gpu)) {
+    return Fail(Code::kToolchain,
+                fmt::format("the GPU (sm_{}) is too old for this op, whose min_cuda_arch is {}. "
+                            "Use a newer GPU, or build for one with --gpu",
+                            gpu.number, choice.minimum->dotted()));
+  }
+  std::set<CudaCode> pick = DriversPick(usable, gpu);
+  if (pick.empty() && choice.listed_by_flags && !usable.empty()) {
+    notes.push_back(fmt::format("nothing that the op's flags name runs on sm_{}", gpu.number));
+    return usable;
+  }
+  if (pick.empty()) {
+    pick = {TRY(OwnCode(choice, gpu))};
+    if (!choice.listed.empty())
+      notes.push_back("added " + Names(pick) + ": nothing in the list runs on that GPU");
+  }
+  TRY(CheckDriver(choice, gpu, pick.begin()->ptx));
+  return pick;
+}
+
 }  // namespace
 
 Result<CudaCodes> ChooseCudaCodes(const CudaChoice& choice, Strings& notes) {
@@ -115,28 +137,27 @@ Result<CudaCodes> ChooseCudaCodes(const CudaChoice& choice, Strings& notes) {
   std::set<CudaCode> chosen;
   if (choice.keep_list || choice.gpus.empty()) chosen = usable;
 
-  for (const CudaArch gpu : std::set(choice.gpus.begin(), choice.gpus.end())) {
-    if (choice.minimum && !MeetsMinimum(choice, gpu)) {
-      return Fail(Code::kToolchain,
-                  fmt::format("the GPU (sm_{}) is too old for this op, whose min_cuda_arch is {}. "
-                              "Use a newer GPU, or build for one with --gpu",
-                              gpu.number, choice.minimum->dotted()));
+  const std::set<CudaArch> gpus(choice.gpus.begin(), choice.gpus.end());
+  const auto in_list = [&](CudaArch gpu) { return !DriversPick(usable, gpu).empty(); };
+  const bool list_serves_some = choice.gpus_detected && std::ranges::any_of(gpus, in_list);
+  std::optional<Error> misfit;
+  bool served = false;
+  for (const CudaArch gpu : gpus) {
+    Result<std::set<CudaCode>> pick = list_serves_some && !in_list(gpu)
+                                          ? Fail(Code::kToolchain, "nothing in the list runs on it")
+                                          : PickFor(gpu, usable, choice, notes);
+    if (pick) {
+      chosen.merge(*pick);
+      served = true;
+    } else if (choice.gpus_detected) {
+      notes.push_back(
+          fmt::format("left out this node's sm_{}: {}", gpu.number, pick.error().message));
+      if (!list_serves_some || in_list(gpu)) misfit = pick.error();
+    } else {
+      return std::unexpected(pick.error());
     }
-    std::set<CudaCode> pick = DriversPick(usable, gpu);
-    if (pick.empty() && choice.listed_by_flags && !usable.empty()) {
-      notes.push_back(fmt::format("nothing that the op's flags name runs on sm_{}", gpu.number));
-      chosen.insert(usable.begin(), usable.end());
-      continue;
-    }
-    if (pick.empty()) {
-      pick = {TRY(OwnCode(choice, gpu))};
-      if (!choice.listed.empty()) {
-        notes.push_back("added " + Names(pick) + ": nothing in the list runs on that GPU");
-      }
-    }
-    TRY(CheckDriver(choice, gpu, pick.begin()->ptx));
-    chosen.merge(pick);
   }
+  if (misfit && !served) return std::unexpected(*misfit);
   if (chosen.empty()) {
     return Fail(Code::kToolchain, "no listed GPU architecture is left (" + Join(notes, "; ") +
                                       "). Name another with --gpu or TORCH_CUDA_ARCH_LIST");
@@ -150,10 +171,10 @@ Result<CudaCodes> ChooseCudaCodes(const CudaChoice& choice, Strings& notes) {
   return CudaCodes(chosen.begin(), chosen.end());
 }
 
-Result<Strings> ChooseRocmArchs(const Strings& listed, bool listed_by_flags, bool keep_list,
-                                const Strings& gpus, Strings& notes) {
+Result<Strings> ChooseRocmArchs(const RocmChoice& choice, Strings& notes) {
+  const Strings& gpus = choice.gpus;
   std::set<std::string> usable;
-  for (const std::string& arch : listed) {
+  for (const std::string& arch : choice.listed) {
     if (arch == "native") continue;
     if (!IsRocmArch(arch)) {
       return Fail(Code::kInvalid, "'" + arch +
@@ -164,21 +185,33 @@ Result<Strings> ChooseRocmArchs(const Strings& listed, bool listed_by_flags, boo
   }
   if (gpus.empty() && usable.empty()) return NoTarget("AMD", "gfx90a", "PYTORCH_ROCM_ARCH=gfx90a");
 
-  const auto base = [](std::string_view arch) { return arch.substr(0, arch.find(':')); };
+  // Code runs on the one target that it names, unless that is a generic one.
+  const auto listed_for = [&](std::string_view gpu) {
+    const auto base = [](std::string_view arch) { return arch.substr(0, arch.find(':')); };
+    std::set<std::string> pick = usable;
+    std::erase_if(pick, [&](const auto& arch) {
+      return base(arch) != base(gpu) && !arch.contains("-generic");
+    });
+    return pick;
+  };
+  const bool list_serves_some =
+      choice.gpus_detected &&
+      std::ranges::any_of(gpus, [&](const auto& gpu) { return !listed_for(gpu).empty(); });
   std::set<std::string> chosen;
-  if (keep_list || gpus.empty()) chosen = usable;
+  if (choice.keep_list || gpus.empty()) chosen = usable;
   for (const std::string& gpu : std::set(gpus.begin(), gpus.end())) {
-    // Code runs on the one target that it names, unless that is a generic one.
-    std::set<std::string> pick;
-    for (const std::string& arch : usable) {
-      if (base(arch) == base(gpu) || arch.contains("-generic")) pick.insert(arch);
+    if (std::set<std::string> pick = listed_for(gpu); !pick.empty()) {
+      chosen.merge(pick);
+    } else if (list_serves_some) {
+      notes.push_back("left out this node's " + gpu + ": nothing in the list runs on it");
+    } else if (choice.listed_by_flags && !usable.empty()) {
+      notes.push_back("nothing that the op's flags name runs on " + gpu);
+      chosen.insert(usable.begin(), usable.end());
+    } else {
+      if (!usable.empty())
+        notes.push_back("added " + gpu + ": nothing in the list runs on that GPU");
+      chosen.insert(gpu);
     }
-    if (pick.empty() && !usable.empty()) {
-      notes.push_back(listed_by_flags ? "nothing that the op's flags name runs on " + gpu
-                                      : "added " + gpu + ": nothing in the list runs on that GPU");
-    }
-    if (pick.empty()) pick = listed_by_flags && !usable.empty() ? usable : std::set{gpu};
-    chosen.merge(pick);
   }
   Strings unused;
   std::ranges::set_difference(usable, chosen, std::back_inserter(unused));

@@ -18,6 +18,8 @@ struct CudaChoice {
   bool listed_by_flags = false;
   bool keep_list = false;
   std::vector<CudaArch> gpus;
+  // They were found, not named, so some may be no concern of the job's.
+  bool gpus_detected = false;
   std::optional<CudaArch> minimum;
   std::vector<CudaArch> toolkit_archs;  // As `nvcc --list-gpu-code` gives them.
   Version toolkit;
@@ -27,9 +29,16 @@ struct CudaChoice {
 // Sorted, and never empty. Says in `notes` what it dropped or added.
 Result<CudaCodes> ChooseCudaCodes(const CudaChoice& choice, Strings& notes);
 
-// `listed` is from --offload-arch or PYTORCH_ROCM_ARCH.
-Result<Strings> ChooseRocmArchs(const Strings& listed, bool listed_by_flags, bool keep_list,
-                                const Strings& gpus, Strings& notes);
+// The fields are as for CUDA. `listed` is from --offload-arch or PYTORCH_ROCM_ARCH.
+struct RocmChoice {
+  Strings listed;
+  bool listed_by_flags = false;
+  bool keep_list = false;
+  Strings gpus;
+  bool gpus_detected = false;
+};
+
+Result<Strings> ChooseRocmArchs(const RocmChoice& choice, Strings& notes);
 
 }  // namespace opkiln
 

@@ -1,6 +1,7 @@
 #include "daemon/plan/options.h"
 
 #include <array>
+#include <map>
 
 #include "client/support/files.h"
 
@@ -78,6 +79,10 @@ Option Recognize(std::string_view flag, Dialect dialect) {
               std::string(rest.substr(equals))};
     }
   }
+  // Not in the table, where -t would also begin -time and -target-dir.
+  if (dialect == Dialect::kNvcc && flag.starts_with("-t") && ParseInteger<int>(flag.substr(2))) {
+    return {Meaning::kThreads, "-t", std::string(flag.substr(2))};
+  }
   const bool link_input = !flag.starts_with('-') &&
                           (flag.ends_with(".a") || flag.ends_with(".o") || flag.ends_with(".so"));
   if (link_input) return {Meaning::kOtherPath, "", std::string(flag)};
@@ -121,20 +126,36 @@ Strings Render(const Options& options) {
   return flags;
 }
 
+bool IsCxxStandard(const Option& option) {
+  return option.meaning == Meaning::kStandard && option.value.contains("++");
+}
+
 Options Normalize(Options options, std::string_view directory) {
-  for (const Meaning meaning : {Meaning::kOptimize, Meaning::kStandard}) {
-    auto earlier = std::ranges::count(options, meaning, &Option::meaning) - 1;
-    Options kept;
-    for (Option& option : options) {
-      if (option.meaning != meaning || earlier-- <= 0) kept.push_back(std::move(option));
-    }
-    options = std::move(kept);
+  // C and C++ each have a standard of their own.
+  const auto group = [](const Option& option) {
+    return std::pair(option.meaning, IsCxxStandard(option));
+  };
+  std::map<std::pair<Meaning, bool>, int> later;
+  for (const Option& option : options) ++later[group(option)];
+  Options kept;
+  for (Option& option : options) {
+    const bool last_counts =
+        option.meaning == Meaning::kOptimize || option.meaning == Meaning::kStandard;
+    if (--later[group(option)] == 0 || !last_counts) kept.push_back(std::move(option));
   }
+  options = std::move(kept);
   for (Option& option : options) {
     if (!directory.empty() && IsRelativePath(option))
       option.value = Absolute(option.value, directory);
   }
   return options;
+}
+
+Strings HostFlags(const Option& option) {
+  if (option.meaning != Meaning::kToHost) return {option.name + option.value};
+  Strings flags;
+  Append(flags, Split(option.value, ", "));
+  return flags;
 }
 
 Strings ValuesOf(const Options& options, Meaning meaning) {

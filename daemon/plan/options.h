@@ -58,9 +58,15 @@ using Options = std::vector<Option>;
 Result<Options> ParseOptions(const Strings& flags, Dialect dialect);
 Strings Render(const Options& options);
 
+bool IsCxxStandard(const Option& option);
+
 // Makes paths absolute from `directory`, if there is one, and keeps only the
-// last -O and the last -std. All else keeps its order.
+// last -O and the last -std of each language. All else keeps its order.
 Options Normalize(Options options, std::string_view directory);
+
+// The option itself, or the flags that it forwards to the host compiler. nvcc
+// splits those at commas and spaces.
+Strings HostFlags(const Option& option);
 
 // The values of the options with this meaning.
 Strings ValuesOf(const Options& options, Meaning meaning);

@@ -32,7 +32,8 @@ struct Compiler {
 // CUDA or ROCm.
 struct Toolkit {
   std::string root;
-  std::string compiler;
+  std::string compiler;  // Empty where only host code is built.
+  Strings flags;         // That PYTORCH_NVCC puts after it.
   Version version;
   Strings include_dirs;
   Strings library_dirs;

@@ -18,6 +18,23 @@ std::string TripleMachine(const std::string& machine) {
   return machine == "ppc64le" ? "powerpc64le" : machine;
 }
 
+Result<Compiler> Inspect(const Strings& command, const Prober& prober) {
+  Action action = ToolProbe(command, prober);
+  action.Add({"-x", "c++", "-E", "-dM", "-v", "/dev/null"});
+  const ProbeOutput output = TRY(prober.run(action));
+  if (!output.ok) {
+    return Fail(Code::kToolchain,
+                fmt::format("{} does not work as a C++ compiler: {}. Install g++, "
+                            "or set CXX to another compiler",
+                            command[0], FirstDiagnostic(output.log)));
+  }
+  Compiler compiler = ParseCompilerReport(output.log);
+  compiler.command = command;
+  return compiler;
+}
+
+}  // namespace
+
 Result<Strings> ResolveCommand(std::string_view command, std::string_view origin,
                                const Prober& prober) {
   Strings words;
@@ -49,23 +66,6 @@ Result<Strings> ResolveCommand(std::string_view command, std::string_view origin
   return words;
 }
 
-Result<Compiler> Inspect(const Strings& command, const Prober& prober) {
-  Action action = ToolProbe(command, prober);
-  action.Add({"-x", "c++", "-E", "-dM", "-v", "/dev/null"});
-  const ProbeOutput output = TRY(prober.run(action));
-  if (!output.ok) {
-    return Fail(Code::kToolchain,
-                fmt::format("{} does not work as a C++ compiler: {}. Install g++, "
-                            "or set CXX to another compiler",
-                            command[0], FirstDiagnostic(output.log)));
-  }
-  Compiler compiler = ParseCompilerReport(output.log);
-  compiler.command = command;
-  return compiler;
-}
-
-}  // namespace
-
 Action ToolProbe(const Strings& command, const Prober& prober, const Environment& more) {
   Action action{.label = "probing " + std::string(BaseName(command[0])),
                 .environment = CompilerVariables(prober.environment)};
@@ -78,7 +78,9 @@ std::string FirstDiagnostic(std::string_view log) {
   constexpr size_t kMaxLength = 500;
   const auto lines = Split(log, "\n");
   for (const std::string_view line : lines) {
-    for (const char* mark : {"error:", "Error:", ": error", "fatal", "undefined reference",
+    // Indented lines quote the source, and a warning may quote anything.
+    if (line.starts_with(' ') || line.contains(" warning: ")) continue;
+    for (const char* mark : {"error:", "Error:", ": error", " fatal  ", "undefined reference",
                              "multiple definition", "cannot find"}) {
       if (line.contains(mark)) return std::string(Trim(line).substr(0, kMaxLength));
     }

@@ -15,6 +15,8 @@ Result<Compiler> FindCxx(const std::string& machine, const Prober& prober);
 
 // `command` may have flags after the program, and ccache before it. `origin`
 // names where the user wrote it.
+Result<Strings> ResolveCommand(std::string_view command, std::string_view origin,
+                               const Prober& prober);
 Result<Compiler> InspectCompiler(std::string_view command, std::string_view origin,
                                  const std::string& machine, const Prober& prober);
 

@@ -17,6 +17,7 @@ Result<CudaCodes> ChooseForCuda(CudaCodes by_flags, const v1::Op& op, const Tool
   const v1::GpuReport report = TRY(hardware.Gpus());
   CudaChoice choice{.listed_by_flags = !by_flags.empty(),
                     .keep_list = TRY(Settings::From(environment)).keep_arch_list,
+                    .gpus_detected = !hardware.gpus_are_named(),
                     .minimum = CudaArch::Parse(op.min_cuda_arch()),
                     .toolkit_archs = toolkit.archs,
                     .toolkit = toolkit.version,
@@ -24,7 +25,7 @@ Result<CudaCodes> ChooseForCuda(CudaCodes by_flags, const v1::Op& op, const Tool
   choice.listed = choice.listed_by_flags
                       ? std::move(by_flags)
                       : TRY(ParseCudaArchList(Get(environment, "TORCH_CUDA_ARCH_LIST")));
-  for (const std::string& arch : ArchsOf(report, v1::BACKEND_CUDA)) {
+  for (const std::string& arch : TRY(hardware.ArchsFor(v1::BACKEND_CUDA))) {
     if (const auto gpu = CudaArch::Parse(arch)) choice.gpus.push_back(*gpu);
   }
   // Torch runs already, by way of a compatibility package if the driver is older.
@@ -34,7 +35,7 @@ Result<CudaCodes> ChooseForCuda(CudaCodes by_flags, const v1::Op& op, const Tool
 }
 
 Result<> SetUpNvcc(Recipe& recipe, Hardware& hardware, const Prober& prober, Strings& notes) {
-  if (std::optional<CudaCodes> by_flags = TakeCudaCodes(recipe.gpu_options)) {
+  if (std::optional<CudaCodes> by_flags = TakeCudaCodes(recipe.gpu_options, recipe.toolkit.archs)) {
     for (const CudaCode& code : TRY(ChooseForCuda(*std::move(by_flags), recipe.op, recipe.toolkit,
                                                   hardware, prober.environment, notes))) {
       recipe.gpu_targets.push_back(code.flag());
@@ -55,9 +56,13 @@ Result<> SetUpHipcc(Recipe& recipe, Hardware& hardware, const Prober& prober, St
   Strings listed;
   Append(listed,
          Split(by_flags.empty() ? Get(prober.environment, "PYTORCH_ROCM_ARCH") : by_flags, " ;,"));
-  const Strings archs = TRY(ChooseRocmArchs(
-      listed, !by_flags.empty(), TRY(Settings::From(prober.environment)).keep_arch_list,
-      ArchsOf(TRY(hardware.Gpus()), v1::BACKEND_ROCM), notes));
+  const Strings archs =
+      TRY(ChooseRocmArchs({.listed = listed,
+                           .listed_by_flags = !by_flags.empty(),
+                           .keep_list = TRY(Settings::From(prober.environment)).keep_arch_list,
+                           .gpus = TRY(hardware.ArchsFor(v1::BACKEND_ROCM)),
+                           .gpus_detected = !hardware.gpus_are_named()},
+                          notes));
   TRY(CheckRocmArchs(recipe.toolkit, archs, prober));
   for (const std::string& arch : archs) recipe.gpu_targets.push_back("--offload-arch=" + arch);
   if (AsksForNative(recipe.gpu_options)) {
@@ -116,10 +121,15 @@ Result<v1::Backend> ChooseBackend(const v1::Op& op, Hardware& hardware,
 Result<> SetUpGpu(Recipe& recipe, Hardware& hardware, const Prober& prober, Strings& notes) {
   std::optional<Toolkit> toolkit =
       TRY(FindToolkit(recipe.backend, recipe.op, recipe.cpu.machine(), prober));
-  if (!toolkit) return std::unexpected(NoToolkit(recipe.backend));
-  recipe.toolkit = *std::move(toolkit);
+  // Host code can do with the headers and libraries of pip's packages.
+  const bool has_gpu_source = std::ranges::any_of(recipe.op.sources(), IsGpuSource);
+  if (!toolkit && has_gpu_source) return std::unexpected(NoToolkit(recipe.backend));
+  recipe.toolkit = std::move(toolkit).value_or(Toolkit());
   const bool rocm = recipe.backend == v1::BACKEND_ROCM;
-  if (std::ranges::any_of(recipe.op.sources(), IsGpuSource)) {
+  if (has_gpu_source) {
+    const Options first =
+        TRY(ParseOptions(recipe.toolkit.flags, rocm ? Dialect::kGnu : Dialect::kNvcc));
+    recipe.gpu_options.insert(recipe.gpu_options.begin(), first.begin(), first.end());
     TRY(rocm ? SetUpHipcc(recipe, hardware, prober, notes)
              : SetUpNvcc(recipe, hardware, prober, notes));
   }

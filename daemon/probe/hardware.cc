@@ -39,6 +39,7 @@ Result<Hardware> Hardware::For(const v1::Target& target, GpuCache& cache, const 
     hardware.elsewhere_ = true;
   }
   if (!target.gpus().empty()) {
+    hardware.gpus_are_named_ = true;
     v1::GpuReport& named = hardware.gpus_.emplace();
     for (const std::string& arch : target.gpus()) named.add_gpus()->set_arch(arch);
   }
@@ -63,6 +64,16 @@ Result<v1::GpuReport> Hardware::Gpus() {
   detected_ = report.SerializeAsString();
   gpus_ = report;
   return report;
+}
+
+Result<Strings> Hardware::ArchsFor(v1::Backend backend) {
+  const v1::GpuReport report = TRY(Gpus());
+  const bool rocm = backend == v1::BACKEND_ROCM;
+  const Strings others = ArchsOf(report, rocm ? v1::BACKEND_CUDA : v1::BACKEND_ROCM);
+  if (!gpus_are_named_ || others.empty()) return ArchsOf(report, backend);
+  return Fail(Code::kInvalid, "the op's backend is " + std::string(rocm ? "rocm" : "cuda") +
+                                  ", which cannot build for " + Join(others, ", ") +
+                                  ". Build for one vendor's GPUs at a time");
 }
 
 Strings ArchsOf(const v1::GpuReport& report, v1::Backend backend) {

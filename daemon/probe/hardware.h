@@ -24,6 +24,9 @@ class Hardware {
   // Probes on the first call, so that an op without GPU code never does. Fails
   // with kNeedGpus where the daemon may not see the devices.
   Result<v1::GpuReport> Gpus();
+  bool gpus_are_named() const { return gpus_are_named_; }
+  // Those of the backend. Fails if --gpu named one of another.
+  Result<Strings> ArchsFor(v1::Backend backend);
   // The encoded report, if Gpus() went by the daemon's own probe.
   const std::optional<std::string>& detected() const { return detected_; }
 
@@ -35,6 +38,7 @@ class Hardware {
   v1::Cpu cpu_;
   std::string libc_;
   bool elsewhere_ = false;
+  bool gpus_are_named_ = false;
   std::optional<v1::GpuReport> gpus_;
   std::optional<std::string> detected_;
 };

@@ -9,18 +9,19 @@
 namespace opkiln {
 namespace {
 
-bool LinkerFinds(const std::string& library, const std::string& folder, Survey& survey) {
-  if (!folder.starts_with('/')) return false;
-  if (library.starts_with(':')) return survey.IsFile(folder + "/" + library.substr(1));
-  return survey.IsFile(folder + "/lib" + library + ".so") ||
-         survey.IsFile(folder + "/lib" + library + ".a");
-}
-
-// What to put after -l to get the library from this folder. Empty if it is not there.
-std::string NameIn(const std::string& library, const std::string& folder, Survey& survey) {
-  if (LinkerFinds(library, folder, survey)) return library;
-  for (const std::string& name : survey.List(folder)) {
-    if (name.starts_with("lib" + library + ".so.")) return ":" + name;
+// The file that -l would take from this folder. With `versioned`, libNAME.so.N
+// will do. Empty if there is none.
+std::string FileIn(const std::string& library, const std::string& folder, bool versioned,
+                   Survey& survey) {
+  if (!folder.starts_with('/')) return "";
+  const std::string stem = folder + "/lib" + library;
+  for (const std::string& file : library.starts_with(':')
+                                     ? Strings{folder + "/" + library.substr(1)}
+                                     : Strings{stem + ".so", stem + ".a"}) {
+    if (survey.IsFile(file)) return file;
+  }
+  for (const std::string& name : versioned ? survey.List(folder) : Strings()) {
+    if (name.starts_with("lib" + library + ".so.")) return Absolute(name, folder);
   }
   return "";
 }
@@ -43,12 +44,14 @@ Result<bool> LinksAnyway(const std::string& library, const Options& options, con
 struct Place {
   std::string folder;
   bool known_to_linker;
+  bool needs_run_path;
 };
 
 std::unexpected<Error> Missing(const std::string& library, const std::vector<Place>& places,
                                Survey& survey) {
   Strings searched;
-  for (const auto& [folder, known] : places) {
+  for (const Place& place : places) {
+    const std::string& folder = place.folder;
     std::string shown =
         folder.starts_with('/') && survey.IsFolder(folder) ? survey.RealPath(folder) : folder;
     if (!Contains(searched, shown)) searched.push_back(std::move(shown));
@@ -64,34 +67,36 @@ std::unexpected<Error> Missing(const std::string& library, const std::vector<Pla
 Result<Options> LocateLibraries(Options options, const Compiler& cxx, const Strings& toolkit_dirs,
                                 const Strings& fallback_dirs, const std::string& directory,
                                 const Prober& prober) {
+  // Under torch, -L gives no run path.
+  const bool from_op_file = !directory.empty();
   std::vector<Place> places;
   for (const std::string& folder : ValuesOf(options, Meaning::kLibraryDir))
-    places.push_back({folder, true});
-  for (const std::string& folder : toolkit_dirs) places.push_back({folder, false});
-  for (const std::string& folder : cxx.library_dirs) places.push_back({folder, true});
-  for (const std::string& folder : fallback_dirs) places.push_back({folder, false});
+    places.push_back({folder, true, from_op_file});
+  for (const std::string& folder : toolkit_dirs) places.push_back({folder, false, true});
+  for (const std::string& folder : cxx.library_dirs) places.push_back({folder, true, false});
+  for (const std::string& folder : fallback_dirs) places.push_back({folder, false, true});
 
-  Strings added_dirs;
+  Strings run_paths;
   for (Option& option : options) {
     if (option.meaning != Meaning::kLibrary) continue;
-    const std::string library = option.value;
+    std::string file;
     const auto place = std::ranges::find_if(places, [&](const Place& candidate) {
-      return candidate.known_to_linker ? LinkerFinds(library, candidate.folder, prober.survey)
-                                       : !NameIn(library, candidate.folder, prober.survey).empty();
+      file = FileIn(option.value, candidate.folder, !candidate.known_to_linker, prober.survey);
+      return !file.empty();
     });
     if (place == places.end()) {
-      if (!TRY(LinksAnyway(library, options, cxx, directory, prober))) {
-        return Missing(library, places, prober.survey);
-      }
-    } else if (!place->known_to_linker) {
-      option.value = NameIn(library, place->folder, prober.survey);
-      if (!Contains(added_dirs, place->folder)) added_dirs.push_back(place->folder);
+      if (TRY(LinksAnyway(option.value, options, cxx, directory, prober))) continue;
+      return Missing(option.value, places, prober.survey);
+    }
+    // By its path, since a -L would put that folder first for every other library.
+    if (!place->known_to_linker) option = {Meaning::kOtherPath, "", file};
+    // A stub only stands in for the driver's library while linking.
+    if (place->needs_run_path && !file.ends_with(".a") && BaseName(place->folder) != "stubs" &&
+        !Contains(run_paths, place->folder)) {
+      run_paths.push_back(place->folder);
     }
   }
-  for (const std::string& folder : added_dirs) {
-    options.push_back({Meaning::kLibraryDir, "-L", folder});
-    // A stub only stands in for the driver's library while linking.
-    if (BaseName(folder) == "stubs") continue;
+  for (const std::string& folder : run_paths) {
     options.push_back({Meaning::kOpaque, "-Xlinker", "-rpath=" + folder, /*separate=*/true});
   }
   return options;

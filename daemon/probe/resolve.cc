@@ -66,10 +66,27 @@ Result<> ParseFlags(Recipe& recipe) {
   return {};
 }
 
+// For a CXX such as "g++ -march=native".
+void MoveNativeToOptions(Recipe& recipe) {
+  std::erase_if(recipe.cxx.command, [&](const std::string& word) {
+    const Options option = ParseOptions({word}, Dialect::kGnu).value_or(Options());
+    const bool native = AsksForNative(option);
+    if (native) recipe.cxx_options.insert(recipe.cxx_options.begin(), option[0]);
+    return native;
+  });
+}
+
 // Adds the folders of conda and pip, and finds each library.
 Result<> Locate(Recipe& recipe, const Prober& prober) {
   Strings prefixes;
   if (recipe.backend == v1::BACKEND_CUDA) prefixes = PipNvidiaFolders(recipe.op, prober);
+  // An environment may hold nvidia/cu13 beside the packages of another CUDA.
+  const Version cuda =
+      recipe.toolkit.version ? recipe.toolkit.version : Version(recipe.op.torch().cuda_version());
+  std::erase_if(prefixes, [&](const std::string& prefix) {
+    return cuda &&
+           ParseInteger<int>(After(BaseName(prefix), "cu")).value_or(cuda.first()) != cuda.first();
+  });
   if (recipe.cpu.machine() == LocalCpu().machine()) {
     Append(prefixes, PathList(prober.environment, "CONDA_PREFIX"));
   }
@@ -115,6 +132,7 @@ Result<Recipe> Resolve(v1::Op op, Hardware& hardware, const Prober& prober, Stri
   TRY(ParseFlags(recipe));
 
   recipe.cxx = TRY(FindCxx(recipe.cpu.machine(), prober));
+  MoveNativeToOptions(recipe);
   if (recipe.op.has_torch()) TRY(CheckCompilerForTorch(recipe.op, recipe.cxx, prober));
   if (AsksForNative(recipe.cxx_options) || AsksForNative(recipe.link_options)) {
     Strings command = recipe.cxx.command;

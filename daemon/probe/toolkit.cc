@@ -6,6 +6,7 @@
 #include "daemon/inputs/searches.h"
 #include "daemon/plan/commands.h"
 #include "daemon/plan/nvcc_quoting.h"
+#include "daemon/plan/op_rules.h"
 #include "daemon/probe/compiler.h"
 
 namespace opkiln {
@@ -32,30 +33,23 @@ constexpr Vendor kRocm = {"ROCm",
 
 const Vendor& VendorOf(v1::Backend backend) { return backend == v1::BACKEND_ROCM ? kRocm : kCuda; }
 
-// The compiler that the user named, if any.
-Result<std::string> NamedCompiler(const Vendor& vendor, const v1::Op& op, const Prober& prober) {
-  if (const auto words = Split(Get(prober.environment, "PYTORCH_NVCC"), " "); !words.empty()) {
-    // Its usual use is to put ccache in front.
-    const std::string_view word = words.back();
-    std::string program = word.starts_with('/')
-                              ? std::string(word)
-                              : FindOnPath(word, prober.environment, prober.survey);
-    if (!program.empty() && prober.survey.IsProgram(program)) return program;
-    return Fail(Code::kToolchain, fmt::format("PYTORCH_NVCC names '{}', which is no program; "
-                                              "correct it or unset it",
-                                              word));
+// What PYTORCH_NVCC names, unless that is the other vendor's compiler.
+Result<Strings> NamedCommand(const Vendor& vendor, const Prober& prober) {
+  const std::string_view command = Trim(Get(prober.environment, "PYTORCH_NVCC"));
+  if (command.empty()) return {};
+  const Strings words = TRY(ResolveCommand(command, "PYTORCH_NVCC", prober));
+  return BaseName(words[0]) == (&vendor == &kCuda ? kRocm : kCuda).compiler ? Strings() : words;
+}
+
+// The toolkit's folder that the user named, and the variable that did.
+std::pair<std::string, const char*> NamedRoot(const Vendor& vendor, const v1::Op& op,
+                                              const Prober& prober) {
+  if (!op.toolkit().empty()) return {op.toolkit(), vendor.variables[0]};
+  for (const char* variable : vendor.variables) {
+    if (const auto root = Get(prober.environment, variable); !root.empty())
+      return {Absolute(root, "/"), variable};
   }
-  for (const char* variable : {"", vendor.variables[0], vendor.variables[1]}) {
-    const bool by_op = *variable == '\0';
-    const std::string_view root = by_op ? op.toolkit() : Get(prober.environment, variable);
-    if (root.empty()) continue;
-    std::string program = Absolute(std::string("bin/") + vendor.compiler, root);
-    if (prober.survey.IsProgram(program)) return program;
-    return Fail(Code::kToolchain,
-                fmt::format("{} is {}, and there is no {}. Point it at a {} toolkit, or unset it",
-                            by_op ? vendor.variables[0] : variable, root, program, vendor.name));
-  }
-  return "";
+  return {};
 }
 
 Strings InstalledCompilers(const Vendor& vendor, const v1::Op& op, const Prober& prober) {
@@ -155,11 +149,28 @@ Result<std::optional<Toolkit>> FindToolkit(v1::Backend backend, const v1::Op& op
                                            const std::string& machine, const Prober& prober) {
   const Vendor& vendor = VendorOf(backend);
   const Version wanted(&vendor == &kRocm ? op.torch().hip_version() : op.torch().cuda_version());
-  const std::string named = TRY(NamedCompiler(vendor, op, prober));
+  Strings programs = TRY(NamedCommand(vendor, prober));
+  const Strings flags(programs.begin() + (programs.empty() ? 0 : 1), programs.end());
+  programs.resize(programs.size() - flags.size());
+  const auto [root, variable] = NamedRoot(vendor, op, prober);
+  if (programs.empty() && !root.empty()) {
+    programs = {Absolute(std::string("bin/") + vendor.compiler, root)};
+    if (!prober.survey.IsProgram(programs[0])) {
+      const bool host_only =
+          !op.sources().empty() && std::ranges::none_of(op.sources(), IsGpuSource);
+      Toolkit bare{.root = root};
+      FindFolders(bare, machine, prober.survey);
+      if (host_only && !bare.include_dirs.empty()) return bare;
+      return Fail(Code::kToolchain,
+                  fmt::format("{} is {}, and there is no {}. Point it at a {} toolkit, or unset it",
+                              variable, root, programs[0], vendor.name));
+    }
+  }
   std::optional<Toolkit> first;
   for (const std::string& program :
-       named.empty() ? InstalledCompilers(vendor, op, prober) : Strings{named}) {
+       programs.empty() ? InstalledCompilers(vendor, op, prober) : programs) {
     Toolkit toolkit = TRY(Inspect(vendor, program, machine, prober));
+    toolkit.flags = flags;
     if (!wanted || toolkit.version.first() == wanted.first()) return toolkit;
     if (!first) first = std::move(toolkit);
   }
@@ -185,11 +196,24 @@ Result<Compiler> FindNvccHost(const Toolkit& toolkit, const Compiler& cxx, Optio
                               const std::string& machine, const Prober& prober) {
   Compiler host = cxx;
   std::string_view origin = "CXX";
-  const Strings by_flag = Take(options, Meaning::kHostCompiler);
-  for (const std::string_view source : {"-ccbin", "CC", "NVCC_CCBIN"}) {
-    std::string named(source != "-ccbin" ? Get(prober.environment, source)
-                      : by_flag.empty()  ? ""
-                                         : by_flag.back().c_str());
+  const auto flags_in = [&](const char* variable) {
+    Strings words;
+    Append(words, Split(Get(prober.environment, variable), " \t"));
+    return ParseOptions(words, Dialect::kNvcc).value_or(Options());
+  };
+  const auto last_ccbin = [](const Options& flags) {
+    const Strings values = ValuesOf(flags, Meaning::kHostCompiler);
+    return values.empty() ? "" : values.back();
+  };
+  // Of several -ccbin, nvcc takes the last.
+  const std::vector<std::pair<std::string_view, std::string>> choices = {
+      {"NVCC_APPEND_FLAGS", last_ccbin(flags_in("NVCC_APPEND_FLAGS"))},
+      {"-ccbin", last_ccbin(options)},
+      {"CC", std::string(Get(prober.environment, "CC"))},
+      {"NVCC_PREPEND_FLAGS", last_ccbin(flags_in("NVCC_PREPEND_FLAGS"))},
+      {"NVCC_CCBIN", std::string(Get(prober.environment, "NVCC_CCBIN"))}};
+  Take(options, Meaning::kHostCompiler);
+  for (auto [source, named] : choices) {
     if (Trim(named).empty()) continue;
     if (named.starts_with('/') && prober.survey.IsFolder(named)) named += "/gcc";
     host = TRY(InspectCompiler(named, source, machine, prober));

@@ -25,7 +25,7 @@ Result<std::optional<Toolkit>> FindToolkit(v1::Backend backend, const v1::Op& op
 Error NoToolkit(v1::Backend backend);
 
 // nvcc's host compiler: that of -ccbin, which is taken out of `options`, or of CC
-// or NVCC_CCBIN, or else `cxx`. Fails if nvcc rejects it.
+// or nvcc's variables, or else `cxx`. Fails if nvcc rejects it.
 Result<Compiler> FindNvccHost(const Toolkit& toolkit, const Compiler& cxx, Options& options,
                               const std::string& machine, const Prober& prober);
 

@@ -165,7 +165,7 @@ void NoteRunPaths() {
     for (const link_map* library = _r_debug.r_map; library != nullptr; library = library->l_next) {
       const char* name = std::strrchr(library->l_name, '/');
       for (const Dl_serpath& folder :
-           std::span(&folders->dls_serpath[0], name == nullptr ? 0 : folders->dls_cnt)) {
+           std::span(+folders->dls_serpath, name == nullptr ? 0 : folders->dls_cnt)) {
         Path path;
         Note(Touch::kStat, AT_FDCWD, ((path += folder.dls_name) += name).view());
       }

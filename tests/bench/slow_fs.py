@@ -1,5 +1,6 @@
 """Torch's headers on a file system where each call takes 0.3 ms and raises no event."""
 
+import os
 import sysconfig
 import time
 
@@ -8,10 +9,13 @@ from tests.harness import SITE, Op, answer_of, run, slow_mount
 
 CLIENTS = 64
 OPS = 3
+CACHE_EXPIRY = 1.2
 
 
 def measure(folder):
-    with slow_mount(SITE / "torch", folder / "torch", 300) as torch, new_node(folder) as node:
+    # libfuse's default cache of a second. Each run waits it out, as a new job would.
+    mount = slow_mount(SITE / "torch", folder / "torch", microseconds=300, cache_seconds=1)
+    with mount as torch, new_node(folder) as node:
         folders = [
             torch / "include",
             torch / "include/torch/csrc/api/include",
@@ -29,17 +33,25 @@ def measure(folder):
             return node.status()["unwatched_checks"]
 
         def one_client():
+            time.sleep(CACHE_EXPIRY)
             return timed(lambda: node.build(ops[0]))
 
         def all_clients():
+            # They wait on one pipe, and so ask at the same moment.
+            held, release = os.pipe()
+            command = ["sh", "-c", 'read line; exec "$@"', "sh", node.program, "build", "--json"]
+            ranks = [node.popen(*command, ops[rank % OPS], stdin=held) for rank in range(CLIENTS)]
+            os.close(held)
+            time.sleep(CACHE_EXPIRY)
             before, began = checks(), time.perf_counter()
-            ranks = [node.start_build(ops[rank % OPS]) for rank in range(CLIENTS)]
+            os.close(release)
             assert {answer_of(rank)["outcome"] for rank in ranks} == {"hit"}
             seconds = time.perf_counter() - began
             passes.append((checks() - before) / one_pass)
             return seconds
 
         def ccache_hit():
+            time.sleep(CACHE_EXPIRY)
             command = [PEERS / "ccache", "g++", *flags, "-c", ops[0].source, "-o", folder / "op.o"]
             return timed(
                 lambda: run(*command, env=node.environment({"CCACHE_DIR": folder / "ccache"}))

@@ -83,3 +83,8 @@ def test_targets_that_cannot_be_built_for(node, op, tmp):
     op.set_body('#include <dlfcn.h>\n#define VALUE !dlopen("x", 1)')
     error = node.error(op, "--target", write(tmp / "old.json", json.dumps(old)))
     assert "needs glibc 2.34, and the target has 2.17" in error
+
+
+def test_native_in_cxx_is_replaced_too(node, op):
+    op.set(cxx_flags=[])
+    assert node.value(op, "--cpu", "x86-64-v2", env={"CXX": "g++ -march=native"}) == 1

@@ -125,6 +125,7 @@ def test_nvcc_gets_the_cxx_compiler_unless_another_is_named(node, op):
 
     assert host(CXX="ccache g++-11") == "/usr/bin/g++-11"
     assert host(CXX="g++-11", CC="gcc") == "/usr/bin/gcc"
+    assert host(NVCC_PREPEND_FLAGS="-ccbin g++-11") == "/usr/bin/g++-11"
     op.set(cuda_flags=["-ccbin=g++-11"])
     assert host(CC="gcc") == "/usr/bin/g++-11"
 
@@ -149,7 +150,7 @@ def test_pip_and_conda_layouts_are_found(node, op, tmp):
     assert node.value(op, "--gpu", "sm_80") == 42
     compile_command, link_command = node.commands(op, "--gpu", "sm_80")
     assert compile_command.startswith(str(PIP_CUDA / "bin/nvcc"))
-    assert "-l:libcublas.so.13" in link_command
+    assert f"{PIP_CUDA}/lib/libcublas.so.13" in link_command
 
 
 @pytest.mark.parametrize(
@@ -165,6 +166,8 @@ def test_pip_and_conda_layouts_are_found(node, op, tmp):
             {},
             r"too old for this op, whose min_cuda_arch is 8.0",
         ),
+        (["--gpu", "gfx90a"], {"backend": "cuda"}, {}, r"cannot build for gfx90a"),
+        (["--gpu", "sm_80"], {"cuda_flags": ["-rdc=true"]}, {}, r"needs a device link"),
         (["--gpu", "a100"], {}, {}, r"'a100' is no GPU architecture"),
         (["--gpu", "sm_80"], {"backend": "cpu"}, {}, r"op.cu is GPU code"),
         (["--gpu", "sm_80"], {}, {"TORCH_CUDA_ARCH_LIST": "8"}, r"TORCH_CUDA_ARCH_LIST has '8'"),
@@ -219,3 +222,28 @@ def test_doctor_prints_a_table(node, op, tmp):
     assert {rows[name][0] for name in ("home", "CPU", "compiler", "torch", "CUDA", "ROCm")} == {
         "ok"
     }
+
+
+def test_host_code_needs_no_nvcc_and_openmp_and_the_ops_own_libraries_load(node, tmp):
+    (tmp / "runtime").mkdir()
+    for name in ("include", "lib"):
+        (tmp / "runtime" / name).symlink_to(PIP_CUDA / name)
+    body = '#include <cuda_runtime_api.h>\n#include <omp.h>\nextern "C" int own();\n#define VALUE own() + !omp_get_max_threads()'
+    op = Op(
+        tmp / "op",
+        body,
+        backend="cuda",
+        cxx_flags=["-fopenmp"],
+        link_flags=["-Llib"],
+        libraries=["own"],
+    )
+    source = write(op.folder / "lib/own.c", "int own(void) { return 3; }")
+    run("gcc", "-shared", source, "-o", op.folder / "lib/libown.so")
+    assert node.value(op, env={"CUDA_HOME": tmp / "runtime"}) == 3
+
+
+def test_pytorch_nvcc_may_have_a_cache_before_it_and_flags_after(node, op):
+    env = {"PYTORCH_NVCC": f"ccache {PIP_CUDA}/bin/nvcc -DNAMED", "CUDA_HOME": None}
+    command = node.commands(op, "--gpu", "sm_80", env=env)[0].split()
+    assert command[0] == f"{PIP_CUDA}/bin/nvcc"
+    assert "-DNAMED" in command

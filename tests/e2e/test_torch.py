@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -224,3 +225,27 @@ def test_a_library_that_needs_a_newer_libstdcxx_than_the_job_has_loaded(node, tm
     error = node.python(code, check=False).stderr
     assert f"has loaded, {tmp}/libstdc++.so.6, ends at GLIBCXX_3.4.19" in error
     assert json.loads(node.opkiln("list", "--json").stdout)["outcome"] == "failed"
+
+
+def test_a_process_exits_cleanly_while_a_thread_of_it_waits(node, op, gate):
+    code = f"""if True:
+        import sys, threading, time, opkiln
+        class Slow:
+            def __del__(self, sleep=time.sleep): sleep(0.5)
+        sys.slow = Slow()
+        threading.Thread(target=opkiln.build, args=["{op}"], daemon=True).start()
+        input()"""
+    rank = node.popen(sys.executable, "-c", code, stdin=subprocess.PIPE)
+    gate.wait()
+    rank.communicate("\n")
+    assert rank.returncode == 0
+
+
+def test_load_can_be_wrapped_after_deepspeed_has_imported_it(node, tmp):
+    code = f"""if True:
+        exec("import torch.utils.cpp_extension", {{"__name__": "deepspeed.ops"}})
+        import torch.utils.cpp_extension as peer
+        usual = peer.load
+        peer.load = lambda *args: usual(*args)
+        print(peer.load("light", "{light_source(tmp)}").__file__)"""
+    assert node.python(code, drop_in=True).stdout.startswith(str(node.home))

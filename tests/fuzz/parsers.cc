@@ -43,7 +43,7 @@ void Flags(std::string_view text) {
     const Strings once = Render(Normalize(*options, "/op"));
     Require(once == Render(Normalize(ParseOptions(once, dialect).value_or(Options()), "/op")));
     ReplaceNative(*options, dialect, {{"-march=haswell"}, {"-mtune=haswell"}, {"avx2"}}, true);
-    if (const auto codes = TakeCudaCodes(*options)) ChooseFrom(*codes);
+    if (const auto codes = TakeCudaCodes(*options, {{75}, {80}})) ChooseFrom(*codes);
     std::ignore = QuoteForNvcc(*options);
   }
 }

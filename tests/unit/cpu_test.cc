@@ -70,6 +70,8 @@ TEST(Cpu, TheUsersOwnChoicesWin) {
   EXPECT_EQ(Replaced("-march=native -march=nehalem", "znver4"), "-march=nehalem");
   EXPECT_EQ(Replaced("-mno-avx512f -march=native", "znver4"),
             "-march=znver4 -mno-avx512f -D__AVX256__");
+  EXPECT_THAT(Replaced("-mcpu=native+nosve", "neoverse-v1"),
+              testing::EndsWith("+nosve -mtune=neoverse-v1 -D__NEON__"));
   EXPECT_EQ(Replaced("-march=native -D__SCALAR__", "znver4"), "-march=znver4 -D__SCALAR__");
 }
 

@@ -26,7 +26,7 @@ std::string Chosen(const CudaChoice& choice) {
 
 std::string FromFlags(const Strings& flags) {
   Options options = Must(ParseOptions(flags, Dialect::kNvcc));
-  const auto codes = TakeCudaCodes(options);
+  const auto codes = TakeCudaCodes(options, {{75}, {80}, {86}});
   return codes ? Names(*codes) : "left: " + Join(Render(options), " ");
 }
 
@@ -47,6 +47,7 @@ TEST(ArchList, TakesEachOfNvccsSpellings) {
   EXPECT_EQ(FromFlags({"-arch=sm_80"}), "sm_80 compute_80");
   EXPECT_EQ(FromFlags({"-arch", "compute_80", "-code=sm_80,sm_86"}), "sm_80 sm_86");
   EXPECT_EQ(FromFlags({"-arch=native"}), "");
+  EXPECT_EQ(FromFlags({"-arch=all-major"}), "sm_75 sm_80 compute_80");
   EXPECT_EQ(FromFlags({"-gencode=arch=compute_80,code=lto_80"}),
             "left: -gencode=arch=compute_80,code=lto_80");
 }
@@ -99,17 +100,31 @@ TEST(CudaTargets, EachMisfitNamesItsRemedy) {
   EXPECT_THAT(Chosen(choice), HasSubstr("min_cuda_arch is 9.0"));
 }
 
+TEST(CudaTargets, ADisplayCardBesideTheJobsGpuBlocksNothing) {
+  for (const char* list : {"", "8.0", "6.1 8.0"}) {
+    CudaChoice choice = Cuda13(list, {{80}, {61}});
+    choice.gpus_detected = true;
+    EXPECT_EQ(Chosen(choice), "sm_80");
+    choice.gpus = {{61}};
+    EXPECT_THAT(Chosen(choice), HasSubstr("too old"));
+  }
+}
+
 TEST(RocmTargets, AreNarrowedTheSameWay) {
   Strings notes;
+  const auto chosen = [&](const RocmChoice& choice) {
+    const Result<Strings> archs = ChooseRocmArchs(choice, notes);
+    return archs ? Join(*archs, " ") : archs.error().message;
+  };
   const Strings list = Words("gfx908 gfx90a:xnack- gfx942");
-  EXPECT_THAT(Must(ChooseRocmArchs(list, false, false, {"gfx90a"}, notes)),
-              ElementsAre("gfx90a:xnack-"));
+  EXPECT_EQ(chosen({.listed = list, .gpus = {"gfx90a"}}), "gfx90a:xnack-");
   EXPECT_THAT(notes, ElementsAre(HasSubstr("dropped gfx908, gfx942")));
-  EXPECT_EQ(Must(ChooseRocmArchs(list, false, true, {"gfx90a"}, notes)), list);
-  EXPECT_THAT(Must(ChooseRocmArchs(list, false, false, {"gfx1100"}, notes)),
-              ElementsAre("gfx1100"));
-  EXPECT_THAT(ErrorOf(ChooseRocmArchs({}, false, false, {}, notes)), HasSubstr("--gpu gfx90a"));
-  EXPECT_THAT(ErrorOf(ChooseRocmArchs({"mi250"}, false, false, {}, notes)), HasSubstr("'mi250'"));
+  EXPECT_EQ(chosen({.listed = list, .keep_list = true, .gpus = {"gfx90a"}}), Join(list, " "));
+  EXPECT_EQ(chosen({.listed = list, .gpus = {"gfx1100"}}), "gfx1100");
+  EXPECT_EQ(chosen({.listed = list, .gpus = {"gfx942", "gfx1036"}, .gpus_detected = true}),
+            "gfx942");
+  EXPECT_THAT(chosen({}), HasSubstr("--gpu gfx90a"));
+  EXPECT_THAT(chosen({.listed = {"mi250"}}), HasSubstr("'mi250'"));
 }
 
 }  // namespace

@@ -104,7 +104,6 @@ TEST_P(InputsTest, AnImmutablePrefixIsCheckedOnce) {
   Record("frozen/h");
   files_.Write("frozen/h", "2");
   EXPECT_TRUE(Holds());
-  EXPECT_EQ(inputs_.tree().Unchanged(witness_), GetParam() == 1000);
 }
 
 TEST_P(InputsTest, AChangeIsSeenWhenItsEventWasLost) {

@@ -16,6 +16,7 @@ TEST(Options, BlankFlagsVanishWithTheOptionThatTheyBelongTo) {
 
 TEST(Options, TheLastOptimisationLevelAndStandardCount) {
   EXPECT_EQ(Normalized(Words("-O3 -std=c++14 -g -std=c++17 -O0")), "-g -std=c++17 -O0");
+  EXPECT_EQ(Normalized(Words("-std=c99 -std=c++20 -std=c11")), "-std=c++20 -std=c11");
   EXPECT_EQ(Normalized(Words("-O3 --std c++14 -Ofc=max --optimize 2 -std=c++17"), Dialect::kNvcc),
             "-Ofc=max --optimize 2 -std=c++17");
 }

@@ -37,7 +37,7 @@ TEST(Plan, TheKeyFollowsTheCpuAndNotTheThreads) {
     recipe.gpu_options = Must(ParseOptions(Words(flags), Dialect::kNvcc));
     return Must(PlanCompiles(recipe))[1].Key();
   };
-  EXPECT_EQ(key("znver3", "--threads=2"), key("znver3", "-t 8"));
+  EXPECT_EQ(key("znver3", "--threads=2"), key("znver3", "-t 8 -t4"));
   EXPECT_EQ(key("znver3", "--threads=2"), key("znver3", ""));
   EXPECT_NE(key("znver3", ""), key("znver4", ""));
   EXPECT_NE(key("znver3", ""), key("znver3", "-O3"));
@@ -112,7 +112,7 @@ class PlanProperty : public testing::Test {
     recipe.cxx_options = RandomOptions(Dialect::kGnu);
     recipe.link_options = RandomOptions(Dialect::kGnu);
     recipe.gpu_options = RandomOptions(gpu);
-    TakeCudaCodes(recipe.gpu_options);
+    TakeCudaCodes(recipe.gpu_options, {});
     std::erase_if(recipe.cxx_options, [](auto& option) { return option.name == "-arch=native"; });
     const Options once = ReplaceNative(recipe.gpu_options, gpu, recipe.gpu_native, true);
     EXPECT_EQ(Render(ReplaceNative(once, gpu, recipe.gpu_native, true)), Render(once));

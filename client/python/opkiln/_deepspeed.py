@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 _ARCH_LIST = "TORCH_CUDA_ARCH_LIST"
 _CPUINFO_ARCH = {"x86_64": "X86_64", "aarch64": "ARM_8", "ppc64le": "PPC_64"}
 _arch_list_lock = threading.RLock()
+# Another thread may hold it for a whole build.
+os.register_at_fork(after_in_child=lambda: globals().update(_arch_list_lock=threading.RLock()))
 
 
 @functools.cache
@@ -61,8 +63,7 @@ def defer_cpuinfo(module: ModuleType, run: Callable[[], None]) -> None:
     """Puts off running py-cpuinfo, since even that starts two processes."""
 
     def full_answer() -> Any:
-        complete()
-        return module.get_cpu_info()
+        return complete()["get_cpu_info"]()
 
     complete = defer(module, run, get_cpu_info=_answering_deepspeed(full_answer))
 
@@ -73,13 +74,11 @@ def defer_torch(module: ModuleType, run: Callable[[], None]) -> None:
     def load(*args: Any, **kwargs: Any) -> Any:
         if not args and called_by_deepspeed():
             return _torch.serve("load", kwargs)
-        complete()
-        return module.load(*args, **kwargs)
+        return complete()["load"](*args, **kwargs)
 
     def verify_ninja_availability() -> None:
         if not called_by_deepspeed():
-            complete()
-            module.verify_ninja_availability()
+            complete()["verify_ninja_availability"]()
 
     complete = defer(module, run, load=load, verify_ninja_availability=verify_ninja_availability)
 

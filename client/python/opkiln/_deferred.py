@@ -11,26 +11,30 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def defer(module: ModuleType, run: Callable[[], None], **answers: Any) -> Callable[[], None]:
+def defer(
+    module: ModuleType, run: Callable[[], None], **answers: Any
+) -> Callable[[], dict[str, Any]]:
     """Gives `module` the attributes `answers`, and calls `run` before any other use.
 
-    Returns a function that does so at once.
+    Returns a function that does so at once, and gives the attributes as `run` left them.
     """
     lock = threading.RLock()
     started = False
+    contents: dict[str, Any] = {}
 
-    def complete() -> None:
+    def complete() -> dict[str, Any]:
         nonlocal started
         with lock:
-            if started:
-                return
-            started = True
-            try:
-                run()
-            except BaseException:
-                started = False
-                raise
-            ModuleType.__setattr__(module, "__class__", ModuleType)
+            if not started:
+                started = True
+                try:
+                    run()
+                except BaseException:
+                    started = False
+                    raise
+                contents.update(vars(module))
+                ModuleType.__setattr__(module, "__class__", ModuleType)
+        return contents
 
     class Deferred(ModuleType):
         def __getattr__(self, name: str) -> Any:

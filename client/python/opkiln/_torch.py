@@ -26,12 +26,17 @@ _LISTS = (
     "extra_sycl_cflags",
     "extra_ldflags",
 )
+# Some are wrapped by @deprecated, and some by this package.
+_HOMES_OF_TORCHS_FUNCTIONS = ("torch", "typing_extensions", "warnings", "opkiln")
 # Arguments that change nothing about the library.
 _NOT_IN_ALIAS = ("verbose", "keep_intermediates", "use_pch", "is_python_module")
 
 
 class _ArchSuffixes(threading.local):
-    """The arch list's entries, as "9.0a", while a framework is shown them as "9.0"."""
+    """The arch list's entries, as "9.0a", while DeepSpeed is shown them as "9.0".
+
+    It refuses the suffix f, and older releases refuse the suffix a too.
+    """
 
     def __init__(self) -> None:
         self.entries: list[str] = []
@@ -87,9 +92,9 @@ def _module_state() -> object:
     for name, value in vars(module).items() if module else ():
         if name.isupper() and isinstance(value, (str, list, tuple, bool, type(None))):
             state.append((name, value))
-        elif callable(value) and name.endswith(("flags", "paths", "library")):
-            is_torchs_own = getattr(value, "__globals__", None) is vars(module)
-            if not (is_torchs_own or hasattr(value, "__deprecated__")):
+        elif callable(value) and not isinstance(value, type):
+            home = getattr(value, "__globals__", {}).get("__name__", "")
+            if home.partition(".")[0] not in _HOMES_OF_TORCHS_FUNCTIONS:
                 return None
     return state
 

@@ -157,6 +157,8 @@ def describe_call(
     needed = ("_jit_compile", "_prepare_ldflags", "_write_ninja_file_to_build_library")
     if not all(hasattr(module, name) for name in needed):
         raise NotImplementedError("opkiln does not know the internals of this torch")
+    if not (arguments.get("is_python_module", True) or arguments["name"].isidentifier()):
+        raise NotImplementedError("its name is not an identifier")
     scope = _private_copy(module, originals)
     signature = inspect.signature(scope["_jit_compile"])
     scope["_jit_compile"] = lambda *args, **kwargs: signature.bind(*args, **kwargs).arguments
@@ -170,8 +172,9 @@ def describe_call(
             call = call_with(scope[function], {**call, "build_directory": folder, "use_pch": False})
         op = _describe(scope, call, folder)
     op["directory"] = own_folder
-    # Under torch an inline source lies in the build folder, and can include from it.
-    if own_folder and any('#include "' in source.get("text", "") for source in op["sources"]):
+    # Under torch the compiler runs in the build folder, where inline sources lie too.
+    forced = any(flag.startswith("-include") for flag in op["cxx_flags"] + op.get("cuda_flags", []))
+    if own_folder and (forced or any('#include "' in s.get("text", "") for s in op["sources"])):
         op["include_dirs"] = [own_folder, *op["include_dirs"]]
     version_file = os.path.join(op["torch"]["package_dir"], "version.py")
     return json.dumps(op), [module.__file__, version_file, __file__]
