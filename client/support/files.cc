@@ -52,6 +52,7 @@ Result<> WriteFile(const std::string& path, std::string_view data) {
   return {};
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): once for each missing parent.
 Result<> MakeFolders(const std::string& path) {
   if (mkdir(path.c_str(), 0700) == 0 || errno == EEXIST) return {};
   if (errno == ENOENT && DirName(path) != path) {

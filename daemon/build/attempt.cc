@@ -166,7 +166,7 @@ Result<std::vector<records::Blob>> Attempt::RunAll(const std::vector<Action>& ac
 }
 
 Result<Ran> Attempt::RunAction(const Action& action) {
-  const Ran ran = TRY(workshop_.executor.Run(
+  Ran ran = TRY(workshop_.executor.Run(
       action, {op_, question_.environment, since_, question_.request.cached_only(), activity_}));
   const std::scoped_lock lock(mutex_);
   ran_.push_back(ran);

@@ -13,7 +13,7 @@ using Trail = FileTree::Trail;
 constexpr size_t kMaxHeldNodes = 4'000'000;  // 16 MB.
 // A pass spreads over threads once this many of its checks went to a server.
 constexpr int kSlowChecksBeforeThreads = 16;
-constexpr size_t kThreads = 32;
+constexpr size_t kThreads = 64;
 
 std::shared_ptr<Trail> Sealed(Trail trail) {
   std::ranges::sort(trail.nodes);

@@ -18,7 +18,8 @@ class Version {
     const char* const end = at + text.size();
     for (int& part : parts_) {
       at = std::from_chars(at, end, part).ptr;
-      if (at == end || *at++ != '.') break;
+      if (at == end || *at != '.') break;
+      ++at;
     }
   }
 

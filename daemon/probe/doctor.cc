@@ -47,16 +47,17 @@ std::string DescribeTargets(const Recipe& recipe) {
 }
 
 // Resolves an op of one empty GPU source, so that the checks are a build's own.
-void CheckBackend(v1::Backend backend, v1::Op op, bool has_gpus, Hardware& hardware,
+void CheckBackend(v1::Backend backend, const v1::Op& op, bool has_gpus, Hardware& hardware,
                   const Prober& prober, v1::Result& result) {
   const char* name = backend == v1::BACKEND_CUDA ? "CUDA" : "ROCm";
   const auto toolkit = FindToolkit(backend, op, hardware.cpu().machine(), prober);
   if (!toolkit) return Add(result, name, Check::VERDICT_FAILED, toolkit.error().message);
-  if (!toolkit->has_value()) {
+  const std::optional<Toolkit>& found = *toolkit;
+  if (!found) {
     return has_gpus ? Add(result, name, Check::VERDICT_FAILED, NoToolkit(backend).message)
                     : Add(result, name, Check::VERDICT_ABSENT, "no toolkit");
   }
-  Recipe recipe{.backend = backend, .cpu = hardware.cpu(), .toolkit = **toolkit};
+  Recipe recipe{.backend = backend, .cpu = hardware.cpu(), .toolkit = *found};
   Add(result, name, [&]() -> Result<std::string> {
     recipe.cxx = TRY(FindCxx(recipe.cpu.machine(), prober));
     Strings notes;

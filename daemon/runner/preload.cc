@@ -132,7 +132,7 @@ void NoteSearch(std::string_view name) {
   if (name.contains('/')) return Note(Touch::kRun, AT_FDCWD, name);
   const char* variable = getenv("PATH");
   for (std::string_view rest = variable == nullptr ? "/bin:/usr/bin" : variable; !rest.empty();) {
-    const std::string_view folder(rest.data(), std::min(rest.find(':'), rest.size()));
+    const std::string_view folder = rest.substr(0, rest.find(':'));
     rest.remove_prefix(std::min(folder.size() + 1, rest.size()));
     Path path;
     ((path += folder.empty() ? "." : folder) += "/") += name;

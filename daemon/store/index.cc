@@ -61,8 +61,7 @@ rocksdb::Status Index::Reopen(bool discard) {
     db_.reset(db);
     return status;
   };
-  const rocksdb::Status status =
-      discard ? rocksdb::Status::Corruption("found on reading") : open(true);
+  rocksdb::Status status = discard ? rocksdb::Status::Corruption("found on reading") : open(true);
   // Such errors pass. On a full disk, what is stored can still be served.
   const bool passing = status.IsIOError() && !status.IsPathNotFound();
   if (passing) open(false).PermitUncheckedError();

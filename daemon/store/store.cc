@@ -26,10 +26,10 @@ double WallSeconds() {
 
 Result<> Store::Prepare(const std::string& folder) {
   const std::string path = folder + "/format";
-  const auto format = ParseInteger<int>(Trim(ReadFile(path).value_or("")));
+  const int format = ParseInteger<int>(Trim(ReadFile(path).value_or(""))).value_or(0);
   if (format > kFormat) {
     return Fail(Code::kInvalid, "a newer opkiln wrote the store in " + folder + " (format " +
-                                    std::to_string(*format) +
+                                    std::to_string(format) +
                                     "); upgrade opkiln or set OPKILN_HOME to another folder");
   }
   RemoveTree(folder + "/tmp");
@@ -55,7 +55,7 @@ Result<std::string> Store::SaveLog(const std::string& name, std::string_view tex
   for (const auto& [time, log] : newest_first) {
     if (++count >= kMaxLogs) RemoveTree(Absolute(log, folder));
   }
-  const std::string path = folder + "/" + name + ".log";
+  std::string path = folder + "/" + name + ".log";
   TRY(WriteFile(path, text));
   return path;
 }

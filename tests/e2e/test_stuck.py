@@ -248,8 +248,9 @@ def test_a_dead_file_system_stops_only_those_who_need_it_and_is_named(node, op, 
         (server,) = (pid for pid, command, _ in processes() if str(dead) in command)
         os.kill(server, signal.SIGSTOP)
         try:
-            assert node.value(op, env={"PATH": f"/usr/bin:{dead}"}) == 1
-            assert f"the file system of {dead}" in node.error(dead)
+            stuck = node.start_build(dead)
+            assert node.value(op) == 1
+            assert f"the file system of {dead}" in stuck.communicate()[1]
         finally:
             os.kill(server, signal.SIGCONT)
 
