@@ -124,7 +124,7 @@ Server::Server(Builder& builder, Store& store, std::string socket, std::function
   parts_->driver = std::jthread([&queue = *parts_->queue] {
     void* tag = nullptr;
     for (bool ok = false; queue.Next(&tag, &ok);) {
-      (*std::unique_ptr<Completion>(static_cast<Completion*>(tag)))(ok);
+      Completion::Run(tag, ok);
     }
   });
   parts_->server->GetHealthCheckService()->SetServingStatus(Generated::service_full_name(), true);

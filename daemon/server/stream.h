@@ -13,9 +13,25 @@
 
 namespace opkiln {
 
-// What to do when an operation on a completion queue ends. The queue's thread
-// calls it and deletes it.
-using Completion = std::function<void(bool ok)>;
+// What to do when an operation on a completion queue ends. One from `new` is the
+// operation's tag.
+class Completion {
+ public:
+  explicit Completion(std::function<void(bool ok)> action) : action_(std::move(action)) {
+    made_ = true;
+  }
+
+  // On the queue's thread. Deletes it.
+  static void Run(void* tag, bool ok) {
+    const std::unique_ptr<Completion> completion(static_cast<Completion*>(tag));
+    if (completion->made_) completion->action_(ok);
+  }
+
+ private:
+  std::function<void(bool ok)> action_;
+  // The queue orders making before running, but inside gRPC, where TSan cannot see.
+  std::atomic<bool> made_ = false;
+};
 
 // One call of Build, Check or Describe. Here the builder's threads meet gRPC's:
 // gRPC allows one write at a time, and the call must outlive both of its users.

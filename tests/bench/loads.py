@@ -1,5 +1,6 @@
 """Loads, each in a fresh process. The time is that inside the call, on either side."""
 
+import contextlib
 import functools
 import itertools
 import re
@@ -41,6 +42,7 @@ def seconds_of(node, code, argument, **options):
     return float(node.python(code, argument, **options).stdout.splitlines()[-1])
 
 
+@contextlib.contextmanager
 def peer_environments(node, folder):
     """Torch puts ccache or sccache in front of the compiler when it finds one on PATH."""
     environments = {"torch": {}}
@@ -55,20 +57,32 @@ def peer_environments(node, folder):
         }
     for number, environment in enumerate(environments.values()):
         environment["TORCH_EXTENSIONS_DIR"] = folder / f"build{number}"
-    return environments
+    yield environments
+    sccache = node.environment(environments["torch with sccache"])
+    run(PEERS / "sccache", "--stop-server", env=sccache, check=False)
 
 
 def torch_op(folder):
     source = write(folder / "twice.cpp", SOURCE)
-    with new_node(folder) as node:
+    with new_node(folder) as node, peer_environments(node, folder) as environments:
         ours = functools.partial(seconds_of, node, TORCH_LOAD.format(module="opkiln"), source)
         theirs = functools.partial(
             seconds_of, node, TORCH_LOAD.format(module="torch.utils.cpp_extension"), source
         )
-        environments = peer_environments(node, folder)
         peers = {name: functools.partial(theirs, env=env) for name, env in environments.items()}
-        cold = medians({"opkiln": ours, **peers}, 1)
-        print("Cold load, one run:", ", ".join(f"{name} {s:.1f} s" for name, s in cold.items()))
+
+        def with_empty_store():
+            node.stop()
+            run("rm", "-rf", node.home)
+            return ours()
+
+        def in_new_folder(env):
+            run("rm", "-rf", env["TORCH_EXTENSIONS_DIR"])
+            return theirs(env=env)
+
+        medians(peers, 1)
+        cold = {"opkiln": with_empty_store, "torch": lambda: in_new_folder(environments["torch"])}
+        show("Cold load()", medians(cold, 3), 1)
         show("Warm load()", medians({"opkiln": ours, **peers}, 9), 2)
         drop_in = functools.partial(theirs, drop_in=True)
         drop_in()
@@ -82,24 +96,14 @@ def torch_op(folder):
             node.stop()
             return ours()
 
-        def in_new_folder(env):
-            run("rm", "-rf", env["TORCH_EXTENSIONS_DIR"])
-            return theirs(env=env)
-
         caches = itertools.islice(environments.items(), 1, None)
         hits = {name: functools.partial(in_new_folder, env) for name, env in caches}
         show("First load after a restart", medians({"opkiln": after_restart, **hits}, 9), 2)
         assert node.compiles() == 0
-        run(
-            PEERS / "sccache",
-            "--stop-server",
-            env=node.environment(environments["torch with sccache"]),
-        )
 
 
 def deepspeed_op(folder):
-    with new_node(folder) as node:
-        environments = peer_environments(node, folder)
+    with new_node(folder) as node, peer_environments(node, folder) as environments:
         for part, work in (
             ("load", "CPUAdamBuilder().load()"),
             ("optimizer", "with DeepSpeedCPUAdam"),
@@ -111,11 +115,6 @@ def deepspeed_op(folder):
             )
             medians(contenders, 1)
             show(f"Warm {work}", medians(contenders, 5), 100)
-        run(
-            PEERS / "sccache",
-            "--stop-server",
-            env=node.environment(environments["torch with sccache"]),
-        )
 
 
 def python_start(folder):

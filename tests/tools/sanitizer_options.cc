@@ -13,11 +13,7 @@ int __lsan_is_turned_off() { return prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0); }
 // These libraries are not built with TSan, so it cannot see how they synchronise.
 const char* __tsan_default_options() { return "ignore_noninstrumented_modules=1"; }
 const char* __tsan_default_suppressions() {
-  return "called_from_lib:libgrpc.so\n"
-         "called_from_lib:libgrpc++.so\n"
-         "called_from_lib:libgpr.so\n"
-         "called_from_lib:librocksdb.so\n"
-         "called_from_lib:libabsl_synchronization.so\n";
+  return "race:librocksdb.so\nrace:libgrpc.so\nrace:libgrpc++.so\nrace:libgpr.so\n";
 }
 }
 // NOLINTEND(bugprone-reserved-identifier)

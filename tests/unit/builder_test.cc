@@ -2,6 +2,8 @@
 
 #include "daemon/build/builder.h"
 
+#include <spdlog/spdlog.h>
+
 #include <future>
 
 #include "tests/unit/test_support.h"
@@ -23,6 +25,8 @@ class Caller : public Reply {
 
 class BuilderTest : public testing::Test {
  protected:
+  BuilderTest() { spdlog::set_level(spdlog::level::warn); }
+
   void SetVersion(int version) {
     std::filesystem::rename(
         files_.Write("new.h", "#define VERSION \"" + std::to_string(version) + "\"\n"),
