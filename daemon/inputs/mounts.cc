@@ -48,10 +48,10 @@ MountTable::MountTable(std::string_view mountinfo) {
 Strings MountTable::PointsNotInBoth(const MountTable& other, bool compare_ids) const {
   using Key = std::array<std::string_view, 4>;
   std::map<Key, int> balance;
-  for (const MountTable* table : {this, &other}) {
+  for (const auto& [table, weight] : {std::pair(this, 1), std::pair(&other, -1)}) {
     for (const Mount& mount : table->mounts_) {
       const std::string_view id = compare_ids ? std::string_view(mount.id) : "";
-      balance[{mount.point, mount.device, mount.root, id}] += table == this ? 1 : -1;
+      balance[{mount.point, mount.device, mount.root, id}] += weight;
     }
   }
   Strings points;
