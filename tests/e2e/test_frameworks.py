@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.test_gpu_targets import MIXED_LIST, give_gpus, gpu_code
-from tests.harness import VENV, run, write
+from tests.harness import run, write
 
 pytestmark = pytest.mark.python
 
@@ -61,6 +61,8 @@ def test_deepspeeds_fused_adam_compiles_links_and_loads(node, tmp):
 
 COLOSSALAI = """
 import sys
+# Its extensions alone, since the rest of ColossalAI needs an older torch.
+sys.path.append(f"{sys.prefix}/../colossalai/colossalai/kernel")
 from extensions.pybind.softmax.scaled_masked_softmax_cuda import ScaledMaskedSoftmaxCudaExtension
 from torch.utils.cpp_extension import load
 op = ScaledMaskedSoftmaxCudaExtension()
@@ -74,7 +76,7 @@ print(module.__file__)
 @pytest.mark.full
 def test_colossalais_softmax_builds_once_its_std_flags_are_left_out(node, tmp):
     give_gpus(node, tmp, "13020 8.0")
-    node.env.update(PYTHONPATH=VENV.parent / "colossalai", TORCH_CUDA_ARCH_LIST="8.0", MAX_JOBS=1)
+    node.env.update(TORCH_CUDA_ARCH_LIST="8.0", MAX_JOBS=1)
     # It asks for C++17, which this torch's headers refuse under any builder.
     for drop_in in (False, True):
         error = node.python(COLOSSALAI, "own", drop_in=drop_in, check=False).stderr

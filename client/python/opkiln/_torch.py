@@ -92,7 +92,7 @@ def _module_state() -> object:
     for name, value in vars(module).items() if module else ():
         if name.isupper() and isinstance(value, (str, list, tuple, bool, type(None))):
             state.append((name, value))
-        elif callable(value) and not isinstance(value, type):
+        elif callable(value) and name.islower() and not isinstance(value, type):
             home = getattr(value, "__globals__", {}).get("__name__", "")
             if home.partition(".")[0] not in _HOMES_OF_TORCHS_FUNCTIONS:
                 return None
