@@ -25,7 +25,7 @@ def timed(work):
 def show(work, seconds, target):
     """The first entry is opkiln's. The ratio is against the best of the others."""
     ours, *peers = seconds.values()
-    figures = ", ".join(f"{name} {value * 1e3:.4g} ms" for name, value in seconds.items())
+    figures = ", ".join(f"{name} {value * 1e3:,.1f} ms" for name, value in seconds.items())
     ratio = min(peers) / ours
     print(f"{work}: {figures}; {ratio:.1f}x ({verdict(ratio >= target)} {target}x)", flush=True)
 
