@@ -78,13 +78,8 @@ v1::CollectReport Store::ShrinkTo(uint64_t bytes) {
 
 void Store::KeepToLimit() {
   const std::unique_lock lock(eviction_mutex_, std::try_to_lock);
-  if (!lock || Bytes() <= max_bytes_ || system_clock::now() < next_automatic_eviction_) return;
-  // Goes below the limit, so that the next build need not evict again. When
-  // libraries in use fill the store, it spends a tenth of the time trying.
-  const auto began = system_clock::now();
-  const bool enough =
-      Evict(blobs_.Scan(), max_bytes_ / 10 * 9).store_bytes() <= static_cast<double>(max_bytes_);
-  if (!enough) next_automatic_eviction_ = began + (10 * (system_clock::now() - began));
+  // Goes below the limit, so that the next build need not evict again.
+  if (lock && Bytes() > max_bytes_) Evict(blobs_.Scan(), max_bytes_ / 10 * 9);
 }
 
 v1::CollectReport Store::Forget(const std::string& op) {

@@ -65,7 +65,6 @@ class Store {
   Blobs blobs_;
   History history_;
   std::mutex eviction_mutex_;
-  Blobs::Time next_automatic_eviction_;
   std::mutex lease_mutex_;
   std::list<Blobs::Time> leases_;  // Oldest first.
 };

@@ -1,5 +1,6 @@
 """Kills, hangs, damage and full disks."""
 
+import contextlib
 import os
 import random
 import resource
@@ -56,9 +57,10 @@ def test_ranks_go_on_when_the_daemon_dies_or_hangs(node, op, gate, how, prefix):
 def test_a_killed_compiler_is_run_again(node, op, gate):
     rank = node.start_build(op)
     gate.wait()
-    os.kill(
-        next(p for p in node.compilers() if "gated" in Path(f"/proc/{p}/cmdline").read_text()), 9
-    )
+    for pid, command, _ in list(processes()):
+        if str(gate.compiler) in command:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
     gate.wait(2)
     gate.open()
     assert value_of(answer_of(rank)["path"]) == 1
