@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import tempfile
 
 import pytest
 
@@ -75,9 +76,10 @@ def test_another_root(node, op, tmp):
         f"mkdir {tmp}/layers/up {tmp}/layers/work {root}",
         f"mount -t overlay image -o {layers} {root}",
         *(
-            f"mount --rbind {folder} {root}{folder}"
+            f"mkdir -p {root}{folder} && mount --rbind {folder} {root}{folder}"
             for folder in ("/proc", "/dev", node.home, STAGE)
         ),
+        f"mkdir -p {root}{op.folder} && cp {op.folder}/* {root}{op.folder}",
         f"sed -i 's/VALUE 1/VALUE 2/' {root}{op.source}",
         f"/usr/sbin/chroot {root} {node.program} build {op}",
     ]
@@ -88,13 +90,18 @@ def test_another_root(node, op, tmp):
 @pytest.mark.root
 def test_the_default_home_is_the_first_that_can_be_used(node, op, tmp):
     def home_with(var_tmp_options, user_home):
-        shutil.copytree(op.folder, "/dev/shm/" + tmp.name)
         setup = f"mount -t tmpfs -o {var_tmp_options} job /var/tmp && mount -t tmpfs job /mnt"
         env = {"OPKILN_HOME": None, "HOME": user_home, "OPKILN_IDLE_EXIT": "1s"}
-        try:
-            return inside(node, setup, "build", "/dev/shm/" + tmp.name, env=env)
-        finally:
-            shutil.rmtree("/dev/shm/" + tmp.name)
+        # Those mounts may hide the checkout.
+        with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+            shutil.copytree(STAGE, folder, symlinks=True, dirs_exist_ok=True)
+            node.program = f"{folder}/bin/opkiln"
+            try:
+                return inside(
+                    node, setup, "build", shutil.copytree(op.folder, f"{folder}/op"), env=env
+                )
+            finally:
+                node.program = STAGE / "bin/opkiln"
 
     done = home_with("rw", "/nonexistent")
     assert done.stdout.startswith("/var/tmp/opkiln-0/")
