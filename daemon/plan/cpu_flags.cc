@@ -201,13 +201,13 @@ Options ReplaceNative(Options options, Dialect dialect, const CpuFlags& cpu, boo
     std::ranges::move(ToHost(kept, dialect, forwarder), std::back_inserter(result));
   }
   if (!native) return result;
-  // First, so that the user's own -m switches win, as they do over `native`.
   Strings arch_flags = cpu.arch;
   // On Arm, native+nosve.
   const std::string modifiers = last->substr(std::min(last->find('+'), last->size()));
   if (!arch_flags.empty() && Contains(cpu.features, "asimd")) arch_flags[0] += modifiers;
   Append(host_flags, Split(modifiers, "+"));
   const Options arch = ToHost(arch_flags, dialect, forwarder);
+  // First, so that the user's own -m switches win, as they do over `native`.
   result.insert(result.begin(), arch.begin(), arch.end());
   AgreeOnMacro(result, host_flags, cpu, add_macro);
   return result;
