@@ -1,9 +1,12 @@
 // The subcommands that are about an op and its target.
 
+#include <fmt/core.h>
+
 #include <future>
 
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
+#include "client/cli/subjects.h"
 #include "client/rpc/progress_display.h"
 #include "client/support/files.h"
 #include "opkiln.pb.h"
@@ -14,11 +17,42 @@ namespace {
 // The daemon limits the compiles. This only limits connections.
 constexpr size_t kMaxOpsAtOnce = 32;
 
-Request RequestFor(const BuildOptions& options, const std::string& op) {
+Request BaseRequest(const BuildOptions& options) {
   Request request = options.request;
-  if (!op.empty()) request.op_file = Absolute(op);
   if (!request.target_file.empty()) request.target_file = Absolute(request.target_file);
   return request;
+}
+
+// Asks for the ops side by side, and reports them in their order. Returns the exit status.
+int AskEach(const Client& client, const std::vector<Subject>& subjects,
+            const std::function<bool(const Subject&, const Result<Answer>&)>& report) {
+  const auto ask = [&](size_t i) -> Result<Answer> {
+    if (!subjects[i].problem.empty()) return Fail(Code::kToolchain, subjects[i].problem);
+    return client.Ask("Build", subjects[i].request);
+  };
+  std::vector<std::future<Result<Answer>>> answers;
+  int status = 0;
+  for (size_t i = 0; i < subjects.size(); ++i) {
+    while (answers.size() < std::min(subjects.size(), i + kMaxOpsAtOnce)) {
+      answers.push_back(std::async(
+          subjects.size() == 1 ? std::launch::deferred : std::launch::async, ask, answers.size()));
+    }
+    if (!report(subjects[i], answers[i].get())) status = 1;
+  }
+  return status;
+}
+
+// Returns whether the command may still succeed.
+bool Complain(const Subject& subject, const Error& error, bool alone) {
+  if (subject.optional && error.code == Code::kToolchain) {
+    Say("skipped " + subject.label + ": " + error.message);
+    return true;
+  }
+  const bool named =
+      (alone && subject.problem.empty()) ||
+      (!subject.request.op_file.empty() && error.message.contains(subject.request.op_file + ":"));
+  Say((named ? "" : subject.label + ": ") + error.message);
+  return false;
 }
 
 void Print(const Answer& answer, const BuildOptions& options) {
@@ -47,31 +81,73 @@ const char* VerdictName(v1::CheckResult::Verdict verdict) {
 }  // namespace
 
 Result<int> BuildCommand(const Client& client, const BuildOptions& options) {
-  // The ops are built side by side, and reported in the order given.
-  const Strings& ops = options.ops;
-  std::vector<std::future<Result<Answer>>> answers;
-  int status = 0;
-  for (size_t i = 0; i < ops.size(); ++i) {
-    while (answers.size() < std::min(ops.size(), i + kMaxOpsAtOnce)) {
-      answers.push_back(std::async(ops.size() == 1 ? std::launch::deferred : std::launch::async,
-                                   &Client::Ask, &client, "Build",
-                                   RequestFor(options, Absolute(ops[answers.size()]))));
-    }
-    const Result<Answer> answer = answers[i].get();
-    if (answer) {
-      Print(*answer, options);
-    } else {
-      const bool named = ops.size() == 1 || answer.error().message.contains(Absolute(ops[i]) + ":");
-      Say((named ? "" : ops[i] + ": ") + answer.error().message);
-      status = 1;
-    }
+  const std::vector<Subject> subjects =
+      TRY(FindSubjects(client, options.ops, BaseRequest(options)));
+  return AskEach(client, subjects, [&](const Subject& subject, const Result<Answer>& answer) {
+    if (!answer) return Complain(subject, answer.error(), subjects.size() == 1);
+    Print(*answer, options);
+    return true;
+  });
+}
+
+Result<int> WarmCommand(const Client& client, const BuildOptions& options) {
+  Request base = BaseRequest(options);
+  base.warm = true;
+  bool any = false;
+  const auto report = [&](const Subject& subject, const Result<Answer>& answer) {
+    if (!answer) return Complain(subject, answer.error(), /*alone=*/false);
+    const uint32_t ready = Decode<v1::Result>(answer->encoded).value_or(v1::Result()).headers();
+    // An empty history is no news, since torch's own header follows.
+    if (ready == 0 && answer->name.empty()) return true;
+    any = true;
+    PrintLine(options.json ? fmt::format(R"({{"name":"{}","headers":{},"outcome":"{}"}})",
+                                         answer->name, ready, answer->outcome)
+                           : fmt::format("{}: {} precompiled header{} ready",
+                                         answer->name.empty() ? subject.label : answer->name, ready,
+                                         ready == 1 ? "" : "s"));
+    return answer->notes.empty();
+  };
+  if (!options.ops.empty())
+    return AskEach(client, TRY(FindSubjects(client, options.ops, base)), report);
+  const int status = AskEach(client, {{"history", base}}, report);
+  if (any || status != 0) return status;
+  const auto of_torch = FindSubjects(client, {"torch:all"}, base);
+  if (of_torch && !of_torch->at(0).absent) return AskEach(client, *of_torch, report);
+  Say("nothing to prepare: no op here has used torch's headers, and no Python on PATH has torch");
+  return 0;
+}
+
+Result<int> AvailableCommand(const Client& client, const BuildOptions& options) {
+  Request base = BaseRequest(options);
+  base.dry_run = true;
+  base.quiet = true;
+  std::vector<Subject> subjects = TRY(FindSubjects(client, client.package().BundledOps(), base));
+  for (Subject& subject : FindSubjects(client, {"deepspeed:all", "colossalai:all"}, base)
+                              .value_or(std::vector<Subject>())) {
+    if (!subject.absent) subjects.push_back(std::move(subject));
   }
-  return status;
+  std::vector<Strings> rows = {{"OP", "BUILDS HERE"}};
+  AskEach(client, subjects, [&](const Subject& subject, const Result<Answer>& answer) {
+    const std::string reason =
+        answer ? "" : answer.error().message.substr(0, answer.error().message.find('\n'));
+    rows.push_back({subject.label, answer ? "yes" : "no: " + reason});
+    if (options.json) {
+      PrintLine(JsonObject({{"name", subject.label}, {"reason", reason}},
+                           {{"available", answer ? "true" : "false"}}));
+    }
+    return true;
+  });
+  if (!options.json) PrintTable(rows);
+  return 0;
 }
 
 Result<int> DoctorCommand(const Client& client, const BuildOptions& options) {
+  const std::vector<Subject> subjects =
+      TRY(FindSubjects(client, options.ops, BaseRequest(options)));
+  if (!subjects.empty() && !subjects.back().problem.empty())
+    return Fail(Code::kToolchain, subjects.back().problem);
   const Answer answer =
-      TRY(client.Ask("Check", RequestFor(options, options.ops.empty() ? "" : options.ops[0])));
+      TRY(client.Ask("Check", subjects.empty() ? BaseRequest(options) : subjects.back().request));
   const auto result = TRY(Decode<v1::Result>(answer.encoded));
   std::vector<Strings> rows = {{"home", "ok", client.home().folder()}};
   int status = 0;
@@ -92,7 +168,7 @@ Result<int> DoctorCommand(const Client& client, const BuildOptions& options) {
 }
 
 Result<int> FingerprintCommand(const Client& client, const BuildOptions& options) {
-  const Answer answer = TRY(client.Ask("Describe", RequestFor(options, "")));
+  const Answer answer = TRY(client.Ask("Describe", BaseRequest(options)));
   PrintLine(ToJson(TRY(Decode<v1::Result>(answer.encoded)).fingerprint(), /*indented=*/true));
   return 0;
 }

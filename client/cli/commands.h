@@ -19,6 +19,8 @@ struct BuildOptions {
 };
 
 Result<int> BuildCommand(const Client& client, const BuildOptions& options);
+Result<int> WarmCommand(const Client& client, const BuildOptions& options);
+Result<int> AvailableCommand(const Client& client, const BuildOptions& options);
 Result<int> DoctorCommand(const Client& client, const BuildOptions& options);
 Result<int> FingerprintCommand(const Client& client, const BuildOptions& options);
 

@@ -42,6 +42,12 @@ void Define(CLI::App& app, Arguments& args) {
   build->add_flag("-v,--verbose", args.build.verbose, "Show the commands that were run");
   AddTargetOptions(*build, args.build.request);
 
+  CLI::App* warm =
+      add("warm", "Precompile torch's headers ahead of a job", "opkiln warm deepspeed:cpu_adam");
+  warm->add_option("OP", args.build.ops, "As for build. By default, this node's recent ops");
+  add_json(warm);
+  AddTargetOptions(*warm, args.build.request);
+
   add("run", "Run a job, with its op builds served by the daemon",
       "opkiln run -- torchrun --nproc-per-node 8 train.py")
       ->add_option("COMMAND", args.command, "The job, after --");
@@ -71,6 +77,7 @@ Result<int> Dispatch(const std::string& name, const Arguments& args) {
   if (name == "run") return RunCommandWithDropIn(package, args.command);
   const Client client = TRY(Client::Create(std::move(package), ProcessEnvironment()));
   if (name == "build") return BuildCommand(client, args.build);
+  if (name == "warm") return WarmCommand(client, args.build);
   if (name == "status") return StatusCommand(client, args.build.json);
   if (name == "list") return ListCommand(client, args.build.json);
   if (name == "doctor") return DoctorCommand(client, args.build);

@@ -43,13 +43,14 @@ std::string ToJson(const google::protobuf::Message& message, bool indented) {
              : "null";
 }
 
-std::string JsonObject(const std::vector<std::pair<std::string, std::string>>& fields) {
+std::string JsonObject(const Fields& texts, const Fields& literals) {
   Strings members;
-  for (const auto& [name, text] : fields) {
+  for (const auto& [name, text] : texts) {
     google::protobuf::StringValue value;
     value.set_value(text);
     members.push_back(fmt::format("\"{}\":{}", name, ToJson(value)));
   }
+  for (const auto& [name, json] : literals) members.push_back(fmt::format("\"{}\":{}", name, json));
   return "{" + Join(members, ",") + "}";
 }
 

@@ -21,8 +21,9 @@ void PrintTable(const std::vector<Strings>& rows);
 
 // With the field names of opkiln.proto, and also the fields that are unset.
 std::string ToJson(const google::protobuf::Message& message, bool indented = false);
-// A JSON object of strings, on one line.
-std::string JsonObject(const std::vector<std::pair<std::string, std::string>>& fields);
+// A JSON object on one line. The values of `literals` are JSON already.
+using Fields = std::vector<std::pair<std::string, std::string>>;
+std::string JsonObject(const Fields& texts, const Fields& literals = {});
 
 std::string HumanBytes(double bytes);
 std::string HumanSeconds(double seconds);

@@ -92,12 +92,11 @@ PyObject* Ask(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
     return nullptr;
   }
   request.cached_only = cached_only != 0;
-  Environment environment = ProcessEnvironment();
   for (const std::string& variable : variables) {
-    environment[variable.substr(0, variable.find('='))] = After(variable, "=");
+    request.variables[variable.substr(0, variable.find('='))] = After(variable, "=");
   }
   const Result<Answer> answer =
-      WithClient<Answer>(package, std::move(environment),
+      WithClient<Answer>(package, ProcessEnvironment(),
                          [&](const Client& client) { return client.Ask(method, request); });
   if (!answer && answer.error().code == Code::kNotCached) Py_RETURN_NONE;
   if (!answer) return Raise(answer.error());

@@ -101,13 +101,15 @@ Result<std::string> Client::ProbeGpus() const {
 
 Result<Answer> Client::Ask(std::string_view method, const Request& request) const {
   RequestContext context = ContextOf(environment_);
+  for (const auto& [name, value] : request.variables) context.environment[name] = value;
   Result<Answer> answer;
   TRY(WithDaemon([&](int socket) -> Result<> {
     answer = Fail(Code::kUnavailable, "the daemon sent no answer");
     ProgressDisplay display;
     TRY(Call(socket, method, EncodeRequest(request, context), patience_, [&](auto message) {
       Event event = DecodeEvent(message);
-      if (const auto* progress = std::get_if<Progress>(&event)) return display.Show(*progress);
+      if (const auto* progress = std::get_if<Progress>(&event))
+        return request.quiet ? void() : display.Show(*progress);
       answer = std::get<Result<Answer>>(std::move(event));
     }));
     if (answer) return {};
@@ -120,7 +122,7 @@ Result<Answer> Client::Ask(std::string_view method, const Request& request) cons
     }
     return std::unexpected(answer.error());
   }));
-  for (const std::string& note : answer->notes) Say(note);
+  for (const std::string& note : request.quiet ? Strings() : answer->notes) Say(note);
   return answer;
 }
 

@@ -43,6 +43,7 @@ class Client {
   // Returns when the daemon has exited.
   Result<> Stop(const Instance& instance) const;
 
+  const Package& package() const { return package_; }
   const Home& home() const { return home_; }
 
  private:

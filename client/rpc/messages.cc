@@ -162,6 +162,7 @@ std::string EncodeRequest(const Request& request, const RequestContext& context)
   AddText(writer, Message::kOpJsonFieldNumber, request.op_json);
   AddText(writer, Message::kLibstdcxxFieldNumber, context.libstdcxx);
   if (request.dry_run) writer.add_bool(Message::kDryRunFieldNumber, true);
+  if (request.warm) writer.add_bool(Message::kWarmFieldNumber, true);
   if (request.cached_only) writer.add_bool(Message::kCachedOnlyFieldNumber, true);
   for (const auto& [name, value] : context.environment) {
     pbf_writer entry(writer, Message::kEnvironmentFieldNumber);

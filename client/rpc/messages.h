@@ -29,6 +29,9 @@ struct Request {
   std::string target_file;
   bool dry_run = false;
   bool cached_only = false;
+  bool warm = false;
+  bool quiet = false;     // Show neither progress nor notes.
+  Environment variables;  // In place of the process's own.
 };
 
 // The part that describes the calling process.

@@ -1,5 +1,6 @@
 #include "client/support/environment.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -39,7 +40,7 @@ constexpr auto kAllowList = std::to_array<Variables>({
      "VIRTUAL_ENV"},
     {Role::kLookup, Form::kText,
      "TORCH_CUDA_ARCH_LIST PYTORCH_ROCM_ARCH MAX_JOBS DS_SKIP_CUDA_CHECK OPKILN_PASS_ENV "
-     "OPKILN_KEEP_ARCH_LIST"},
+     "OPKILN_KEEP_ARCH_LIST OPKILN_PRECOMPILE OPKILN_DEBUG_INFO"},
     {Role::kPython, Form::kPaths, "PYTHONPATH"},
     {Role::kPython, Form::kText,
      "HOME PYTHONHOME PYTHONUSERBASE PYTHONNOUSERSITE PYENV_ROOT PYENV_VERSION CUDNN_HOME "
@@ -130,6 +131,17 @@ Strings PathList(const Environment& environment, std::string_view name) {
     if (entry.starts_with('/')) entries.push_back(Absolute(entry, "/"));
   }
   return entries;
+}
+
+std::string Which(const std::string& name, const Environment& environment) {
+  if (name.contains('/')) return Absolute(name);
+  for (const auto folder : Split(Get(environment, "PATH"), ":")) {
+    std::string path = Absolute(name, Absolute(folder));
+    struct stat info{};
+    if (stat(path.c_str(), &info) == 0 && S_ISREG(info.st_mode) && access(path.c_str(), X_OK) == 0)
+      return path;
+  }
+  return "";
 }
 
 }  // namespace opkiln

@@ -39,6 +39,10 @@ Environment AllowedVariables(const Environment& environment);
 // The absolute entries of a colon-separated variable.
 Strings PathList(const Environment& environment, std::string_view name);
 
+// The program that a shell would run for `name`, as an absolute path. Empty when
+// there is none.
+std::string Which(const std::string& name, const Environment& environment);
+
 }  // namespace opkiln
 
 #endif  // OPKILN_CLIENT_SUPPORT_ENVIRONMENT_H_

@@ -32,4 +32,13 @@ Result<Package> Package::OfThisProgram() {
   return Package(std::string(DirName(DirName(daemon))));
 }
 
+Strings Package::BundledOps() const { return ListFolder(folder_ + "/kernels"); }
+
+std::string Package::LocateOp(const std::string& name) const {
+  std::error_code ignored;
+  const bool bundled =
+      Contains(BundledOps(), name) && !std::filesystem::exists(name + "/op.toml", ignored);
+  return bundled ? Absolute(name, folder_ + "/kernels") : Absolute(name);
+}
+
 }  // namespace opkiln

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "client/support/result.h"
+#include "client/support/text.h"
 
 namespace opkiln {
 
@@ -22,6 +23,12 @@ class Package {
   std::string gpu_probe() const { return folder_ + "/libexec/opkiln-gpus"; }
   std::string preload_library() const { return folder_ + "/libexec/libopkiln-preload.so"; }
   std::string hook_folder() const { return folder_ + "/_hook"; }
+
+  // The names of the ops that ship in the package.
+  Strings BundledOps() const;
+  // The op.toml or folder that `name` means: a path if it has a '/' or is a folder
+  // with an op.toml, and otherwise a bundled op if there is one.
+  std::string LocateOp(const std::string& name) const;
 
  private:
   std::string folder_;

@@ -57,6 +57,15 @@ Result<> Parse(std::string_view text, bool& value) {
   return Fail(Code::kInvalid, "'" + std::string(text) + "' is neither 1 nor 0");
 }
 
+Result<> Parse(std::string_view text, DebugInfo& value) {
+  const std::string word = Lower(Trim(text));
+  value = word == "asked"   ? DebugInfo::kAsked
+          : word == "lines" ? DebugInfo::kLines
+                            : DebugInfo::kNone;
+  if (Contains(Split("asked lines none off 0 false", " "), word)) return {};
+  return Fail(Code::kInvalid, "'" + std::string(text) + "' is not one of asked, lines and none");
+}
+
 Result<> Parse(std::string_view text, std::string& path) {
   if (text.starts_with('~')) return Fail(Code::kInvalid, "no shell expanded its '~'; use $HOME");
   path = Absolute(text);
@@ -92,6 +101,8 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"OPKILN_MAX_WATCHES", Set<&Settings::max_watches>},
     {"OPKILN_IMMUTABLE", Set<&Settings::immutable>},
     {"OPKILN_KEEP_ARCH_LIST", Set<&Settings::keep_arch_list>},
+    {"OPKILN_PRECOMPILE", Set<&Settings::precompile>},
+    {"OPKILN_DEBUG_INFO", Set<&Settings::debug_info>},
     {"OPKILN_PASS_ENV", nullptr},  // Read by RoleOf().
 });
 

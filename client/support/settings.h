@@ -10,6 +10,8 @@
 
 namespace opkiln {
 
+enum class DebugInfo : std::uint8_t { kAsked, kLines, kNone };
+
 // The OPKILN_* variables, which docs/settings.md describes.
 struct Settings {
   std::string home;
@@ -20,6 +22,8 @@ struct Settings {
   uint64_t max_watches = 100'000;
   Strings immutable;
   bool keep_arch_list = false;
+  bool precompile = true;
+  DebugInfo debug_info = DebugInfo::kAsked;
 
   static Result<Settings> From(const Environment& environment);
 };

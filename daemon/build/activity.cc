@@ -9,6 +9,16 @@ void Activity::SetOp(std::string op) {
   op_ = std::move(op);
 }
 
+void Activity::AddCgroup(const std::string& cgroup) {
+  const std::scoped_lock lock(mutex_);
+  cgroups_.insert(cgroup);
+}
+
+std::set<std::string> Activity::cgroups() const {
+  const std::scoped_lock lock(mutex_);
+  return cgroups_;
+}
+
 Activity::Step Activity::Begin(std::string label) {
   const std::scoped_lock lock(mutex_);
   moved_ = std::chrono::steady_clock::now();

@@ -5,6 +5,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 
 #include "opkiln.pb.h"
@@ -17,6 +18,9 @@ class Activity {
   using Step = std::shared_ptr<void>;  // Shown for as long as it lives.
 
   void SetOp(std::string op);
+  // A caller that waits, by its /proc/PID/cgroup.
+  void AddCgroup(const std::string& cgroup);
+  std::set<std::string> cgroups() const;
   Step Begin(std::string label);
   v1::Progress Snapshot() const;
   // How long ago a step last began.
@@ -25,6 +29,7 @@ class Activity {
  private:
   mutable std::mutex mutex_;
   std::string op_;
+  std::set<std::string> cgroups_;
   std::chrono::steady_clock::time_point moved_ = std::chrono::steady_clock::now();
   std::list<std::pair<std::string, std::chrono::steady_clock::time_point>> steps_;
 };

@@ -1,8 +1,8 @@
 #include "daemon/build/attempt.h"
 
 #include "client/support/files.h"
+#include "daemon/build/batch.h"
 #include "daemon/build/diagnostics.h"
-#include "daemon/inputs/parallel.h"
 #include "daemon/inputs/searches.h"
 #include "daemon/plan/commands.h"
 #include "daemon/probe/doctor.h"
@@ -84,6 +84,7 @@ std::optional<Verdict> Attempt::FromMemo() {
 
 Result<v1::Result> Attempt::Answer(const Prober& prober) {
   if (question_.method == Method::kBuild && !question_.has_op()) {
+    if (question_.request.warm()) return Warm(workshop_.headers.Recent());
     return question_.request.has_alias()
                ? Fail(Code::kNotCached, "the op is not built")
                : Fail(Code::kInvalid, "the request has no op; set op or op_file");
@@ -116,6 +117,18 @@ Result<v1::Result> Attempt::Build(Hardware& hardware, const Prober& prober) {
   }
   TRY(proceed_(prober.survey.witness()));
 
+  if (request.warm()) {
+    std::vector<Headers::Wish> wishes;
+    for (const Action& compile : compiles) {
+      const std::optional<HeaderPlan> header = workshop_.headers.PlanFor(compile);
+      if (header && std::ranges::none_of(wishes, [&](const auto& wish) {
+            return wish.make.Key() == header->make.Key();
+          })) {
+        wishes.push_back({header->make, op_, question_.environment});
+      }
+    }
+    return Warm(wishes);
+  }
   const Action link = PlanLink(recipe, TRY(RunAll(compiles, recipe)));
   library_ = TRY(RunAll({link}, recipe))[0];
   const std::string path = workshop_.store.blobs().PathOf(library_);
@@ -140,20 +153,16 @@ Result<v1::Result> Attempt::Build(Hardware& hardware, const Prober& prober) {
 
 Result<std::vector<records::Blob>> Attempt::RunAll(const std::vector<Action>& actions,
                                                    const Recipe& recipe) {
-  std::vector<std::optional<Result<Ran>>> results(actions.size());
-  std::atomic<size_t> next = 0;
-  const auto cap = ParseInteger<size_t>(Trim(Get(question_.environment, "MAX_JOBS"))).value_or(0);
-  const auto cores = static_cast<size_t>(workshop_.executor.cores());
-  RunOnThreads(std::min({actions.size(), cap == 0 ? cores : cap, cores}), [&] {
-    for (size_t i = 0; (i = next++) < actions.size();) {
-      const Result<Ran>& ran = results[i].emplace(RunAction(actions[i]));
-      if (!ran || ran->exit_code != 0) next = actions.size();
-    }
-  });
+  auto results = RunBatch(actions, AsRequester(), workshop_.executor, workshop_.headers,
+                          workshop_.store.blobs());
+  for (size_t i = 0; i < actions.size(); ++i) {
+    if (const auto& ran = results[i]; ran && *ran) Note(actions[i], **ran);
+  }
   std::vector<records::Blob> outputs;
   for (size_t i = 0; i < actions.size(); ++i) {
-    // Only what follows a failure is left undone.
-    const Ran ran = TRY(std::move(results[i]).value_or(Fail(Code::kSystem, "not run")));
+    std::optional<Result<Ran>>& result = results[i];
+    if (!result) continue;  // Another has failed.
+    const Ran ran = TRY(*std::move(result));
     if (ran.exit_code != 0) {
       const std::string log_path =
           TRY(workshop_.store.SaveLog(op_ + "-" + ShortHex(actions[i].Key().bytes()).substr(0, 8),
@@ -165,12 +174,23 @@ Result<std::vector<records::Blob>> Attempt::RunAll(const std::vector<Action>& ac
   return outputs;
 }
 
-Result<Ran> Attempt::RunAction(const Action& action) {
-  Ran ran = TRY(workshop_.executor.Run(
-      action, {op_, question_.environment, since_, question_.request.cached_only(), activity_}));
-  const std::scoped_lock lock(mutex_);
+Result<v1::Result> Attempt::Warm(const std::vector<Headers::Wish>& wishes) {
+  v1::Result result = report_;
+  result.set_name(op_);
+  for (const std::string& problem :
+       MakeHeaders(wishes, AsRequester(), workshop_.executor, workshop_.headers, result)) {
+    result.add_notes(ValidUtf8(problem));
+  }
+  return result;
+}
+
+Requester Attempt::AsRequester() const {
+  return {op_, question_.environment, since_, question_.request.cached_only(), activity_};
+}
+
+void Attempt::Note(const Action& action, const Ran& ran) {
   ran_.push_back(ran);
-  if (action.is_probe()) return ran;
+  if (action.is_probe()) return;
   if (ran.source == Ran::Source::kRun) {
     report_.set_outcome(v1::OUTCOME_BUILT);
     if (report_.ByteSizeLong() < kMaxCommandBytes)
@@ -180,11 +200,11 @@ Result<Ran> Attempt::RunAction(const Action& action) {
   } else if (ran.source == Ran::Source::kOthersRun && report_.outcome() == v1::OUTCOME_HIT) {
     report_.set_outcome(v1::OUTCOME_JOINED);
   }
-  return ran;
 }
 
 Result<ProbeOutput> Attempt::RunProbe(const Action& action) {
-  const Ran ran = TRY(RunAction(action));
+  const Ran ran = TRY(workshop_.executor.Run(action, AsRequester()));
+  Note(action, ran);
   ProbeOutput output{.ok = ran.exit_code == 0, .log = ran.run.log()};
   if (ran.run.has_output())
     output.output = TRY(ReadFile(workshop_.store.blobs().PathOf(ran.run.output())));

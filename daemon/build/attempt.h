@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "daemon/build/executor.h"
+#include "daemon/build/headers.h"
 #include "daemon/build/question.h"
 #include "daemon/plan/recipe.h"
 #include "daemon/probe/gpu_cache.h"
@@ -20,6 +21,7 @@ struct Workshop {
   Store& store;
   Inputs& inputs;
   Executor& executor;
+  Headers& headers;
   GpuCache& gpus;
   const Package& package;
 };
@@ -44,7 +46,9 @@ class Attempt {
   Result<v1::Result> Build(Hardware& hardware, const Prober& prober);
   Result<std::vector<records::Blob>> RunAll(const std::vector<Action>& actions,
                                             const Recipe& recipe);
-  Result<Ran> RunAction(const Action& action);
+  Result<v1::Result> Warm(const std::vector<Headers::Wish>& wishes);
+  Requester AsRequester() const;
+  void Note(const Action& action, const Ran& ran);
   Result<ProbeOutput> RunProbe(const Action& action);
   // Checks all inputs again, and stores the memo if they hold.
   void Conclude(Survey& plan, Verdict& verdict);
@@ -58,7 +62,6 @@ class Attempt {
   std::string op_;
   records::Blob library_;
   std::optional<std::string> gpus_;
-  std::mutex mutex_;  // Compiles run on several threads.
   std::vector<Ran> ran_;
   v1::Result report_;  // The outcome, commands and warnings so far.
 };

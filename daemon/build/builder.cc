@@ -51,6 +51,7 @@ Result<> Builder::Admit(Method method, v1::BuildRequest request, Ticket& ticket)
   } else if (auto seen = workshop_.gpus.Recall(caller.cgroup())) {
     *request.mutable_target()->mutable_gpus_seen() = *std::move(seen);
   }
+  const std::string cgroup = caller.cgroup();
   Question question = TRY(Question::From(method, std::move(request)));
   if (question.wants_library()) {
     if (const auto verdict = memos_.Find(question.memo_key)) {
@@ -80,6 +81,7 @@ Result<> Builder::Admit(Method method, v1::BuildRequest request, Ticket& ticket)
     ++threads_;
   }
   flights_[key]->tickets.push_back(ticket);
+  flights_[key]->activity.AddCgroup(cgroup);
   return {};
 }
 
@@ -287,6 +289,9 @@ void Builder::Describe(v1::Status& status) {
   status.set_compiles(started(Action::Kind::kCompile));
   status.set_links(started(Action::Kind::kLink));
   status.set_probes(started(Action::Kind::kProbe) + started(Action::Kind::kPythonProbe));
+  status.set_headers(started(Action::Kind::kHeader));
+  status.set_compiles_with_header(static_cast<double>(workshop_.executor.shortcuts()));
+  status.set_background(workshop_.headers.InBackground());
   status.set_unwatched_checks(static_cast<double>(workshop_.inputs.tree().unwatched_checks()));
   const std::scoped_lock lock(mutex_);
   for (const auto& [key, flight] : flights_) {

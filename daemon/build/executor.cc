@@ -4,8 +4,10 @@
 #include <spdlog/spdlog.h>
 
 #include "client/support/files.h"
+#include "daemon/inputs/disk.h"
 #include "daemon/inputs/traced_inputs.h"
 #include "daemon/plan/nvcc_quoting.h"
+#include "daemon/plan/tuning.h"
 
 namespace opkiln {
 namespace {
@@ -13,6 +15,7 @@ namespace {
 // Enough to go back and forth between branches without compiling.
 constexpr int kMaxRunsPerKey = 8;
 
+constexpr size_t kMaxKills = 3;
 // How often a compile starts over because its source was edited.
 constexpr int kMaxRestarts = 2;
 
@@ -39,6 +42,25 @@ bool RanOutOfSpace(const Launched& launched, const Scratch& scratch) {
          (scratch.IsFull() || ToolSays(launched.log, {"Disk quota exceeded"}) ||
           (scratch.FreeBytes() < kLargestOutput &&
            ToolSays(launched.log, {"No space left on device"})));
+}
+
+// A hit keeps its cost, so the key leaves out all that an edit changes.
+std::string CostKey(const Action& action, const std::string& op) {
+  if (action.kind == Action::Kind::kHeader) return std::string(action.Key().bytes());
+  return action.source.empty() ? op + " " + action.label : action.source;
+}
+
+// A shared library that the command names with -l is linked against, and not run.
+void CountBySymbols(const Action& link, records::Access& access) {
+  constexpr int64_t kLarge = 8 << 20;
+  const std::string_view name = BaseName(access.path());
+  if (access.use() != records::USE_READ || !name.starts_with("lib") || !name.ends_with(".so") ||
+      FileIdentity::FromBytes(access.identity()).size < kLarge) {
+    return;
+  }
+  const std::string flag = "-l" + std::string(name.substr(3, name.size() - 6));
+  if (std::ranges::find(link.argv, flag, &Arg::text) != link.argv.end())
+    access.set_use(records::USE_SYMBOLS);
 }
 
 // Tells whether an action's source differs from when this was made.
@@ -69,8 +91,12 @@ class SourceWatch {
 }  // namespace
 
 Executor::Executor(Store& store, Inputs& inputs, const Package& package,
-                   std::chrono::seconds timeout, int cores)
-    : store_(store), inputs_(inputs), package_(package), timeout_(timeout), scheduler_(cores) {}
+                   std::chrono::seconds timeout, std::function<Room()> measure)
+    : store_(store),
+      inputs_(inputs),
+      package_(package),
+      timeout_(timeout),
+      scheduler_(std::move(measure)) {}
 
 Result<Ran> Executor::Run(const Action& action, const Requester& requester) {
   const Digest key = action.Key();
@@ -94,7 +120,10 @@ Result<Ran> Executor::Run(const Action& action, const Requester& requester) {
       promise.set_value(ran);
       return ran;
     }
+    if (!requester.may_join) return Fail(Code::kInterrupted, "interrupted");
     const Activity::Step step = requester.activity.Begin(action.label);
+    // Its owner may have given up.
+    if (!future.get() && future.get().error().code == Code::kInterrupted && !cancelled_) continue;
     Ran ran = TRY(future.get());
     // It ran with another requester's PATH, and perhaps before an edit.
     Survey survey(inputs_, requester.since);
@@ -118,8 +147,11 @@ std::optional<Ran> Executor::Lookup(const Digest& key, const Requester& requeste
 bool Executor::Fits(const records::Run& run, const Environment& environment, Survey& survey) {
   if (!SearchesHold(run.searches(), environment, survey) || !survey.Holds(run.manifest()))
     return false;
-  return !run.has_output() || (store_.blobs().Touch(run.output()) &&
-                               IsIntact(store_.blobs().PathOf(run.output()), run.output(), survey));
+  const auto is_there = [&](const records::Blob& blob) {
+    return store_.blobs().Touch(blob) && IsIntact(store_.blobs().PathOf(blob), blob, survey);
+  };
+  return (!run.has_output() || is_there(run.output())) &&
+         (!run.has_side_output() || is_there(run.side_output()));
 }
 
 Result<Ran> Executor::Execute(const Action& action, const Digest& key, const Requester& requester) {
@@ -128,39 +160,75 @@ Result<Ran> Executor::Execute(const Action& action, const Digest& key, const Req
     return Fail(Code::kInvalid, "nvcc cannot work in " + ShellQuote(store_.folder()) +
                                     "; set OPKILN_HOME to a path without $, `, \\ and quotes");
   }
-  // A command that is killed, as for memory, gets more of the node each time.
-  const std::array shares = {1, std::max(2, scheduler_.slots() / 2),
-                             std::max(2, scheduler_.slots())};
-  for (size_t kills = 0, restarts = 0; kills < shares.size();) {
+  const auto given_up = [&] {
+    return cancelled_ || (requester.cancelled && requester.cancelled());
+  };
+  const bool idle = requester.priority == Priority::kIdle;
+  for (size_t kills = 0, restarts = 0; kills < kMaxKills;) {
+    Activity::Step step = requester.activity.Begin("waiting for a core or for memory");
+    const Scheduler::Need need = NeedOf(action, requester, kills);
     // Probes are short, and the op that asks cannot be planned without them.
-    Activity::Step step = requester.activity.Begin("waiting for a core");
-    Scheduler::Slots slots = action.is_probe() ? nullptr : scheduler_.Acquire(shares[kills]);
+    auto grant = action.is_probe() ? std::make_shared<const Scheduler::Grant>()
+                                   : scheduler_.Acquire(need, given_up);
+    if (!grant || given_up()) return Fail(Code::kInterrupted, "interrupted");
     step = requester.activity.Begin(action.label);
-    if (cancelled_) return Fail(Code::kInterrupted, "interrupted");
-
-    const Scratch scratch = TRY(Scratch::Create(folder, action, store_.blobs()));
     SourceWatch source(inputs_, action.source);
     ++started_[static_cast<size_t>(action.kind)];
-    Result<Launched> launched =
-        Launch(action, requester.environment, scratch, package_, timeout_,
-               [&] { return cancelled_ || (restarts < kMaxRestarts && source.ChangedLately()); });
-    slots.reset();
-    if (!scratch.Exists()) return Fail(Code::kUnavailable, "the daemon's folder was removed");
-    if (!launched && launched.error().code == Code::kInterrupted) {
+
+    std::mutex looking;
+    const Starter start = [&](const Action& command, std::string_view suffix,
+                              const std::function<bool()>& cancelled) -> Result<Work> {
+      Scratch scratch = TRY(Scratch::Create(folder + std::string(suffix), command, store_.blobs()));
+      // A probe at idle priority would hold up a rank that joins it.
+      const Placement placement{need.cpus, idle && !action.is_probe()};
+      Result<Launched> launched =
+          Launch(command, requester.environment, scratch, package_, placement, timeout_, [&] {
+            const std::scoped_lock lock(looking);
+            return given_up() || (cancelled && cancelled()) ||
+                   (placement.idle && scheduler_.IdleWorkMustYield()) ||
+                   (restarts < kMaxRestarts && source.ChangedLately());
+          });
+      if (!scratch.Exists()) return Fail(Code::kUnavailable, "the daemon's folder was removed");
+      return Work{std::move(scratch), TRY(std::move(launched))};
+    };
+    const Action tuned = kills == 0 ? Tuned(action, grant->cores, grant->memory) : action;
+    const double began = WallSeconds();
+    std::optional<Work> quick =
+        requester.shortcut && kills == 0 ? requester.shortcut(tuned, start) : std::nullopt;
+    const bool with_header = quick.has_value();
+    Result<Work> work = quick ? Result<Work>(*std::move(quick)) : start(tuned, "", {});
+    const double seconds = WallSeconds() - began;
+    grant.reset();
+    if (!work && work.error().code == Code::kInterrupted && !idle) {
       ++restarts;
       continue;
     }
-    if (!launched) return std::unexpected(launched.error());
-    if (WasKilled(*launched)) {
+    if (!work) return std::unexpected(work.error());
+    if (WasKilled(work->launched)) {
       spdlog::warn("{}: {} was killed", requester.op, Printable(action.label));
+      // A header is not worth a second threat to the job.
+      if (action.kind == Action::Kind::kHeader)
+        return Fail(Code::kCompile, "the compiler was killed, probably for memory");
       ++kills;
       continue;
     }
-    Ran ran = TRY(Harvest(action, scratch, *std::move(launched), requester));
+    Ran ran = TRY(Harvest(action, *std::move(work), requester));
+    ran.run.set_seconds(seconds);
+    ran.began = began;
+    ran.with_header = with_header;
+    shortcuts_ += with_header ? 1 : 0;
+    if (ran.exit_code == 0 && !action.is_probe()) {
+      records::Cost cost;
+      cost.set_seconds(seconds);
+      cost.set_memory(ran.memory);
+      cost.set_time(began);
+      std::ignore = store_.index().Put(CostKey(action, requester.op), cost);
+    }
     // The trace says so too, unless the compiler escaped it.
     if (!ran.untracked.empty() && source.Changed()) ran.changed = action.source;
     if (ran.exit_code == 0 && ran.changed.empty() && ran.untracked.empty()) {
-      TRY(Keep(key, ran.run, action.is_probe() ? "" : requester.op));
+      TRY(Keep(key, ran.run,
+               action.is_probe() || action.kind == Action::Kind::kHeader ? "" : requester.op));
     }
     return ran;
   }
@@ -170,9 +238,47 @@ Result<Ran> Executor::Execute(const Action& action, const Digest& key, const Req
                   "It is probably short of memory: give the job more, or split the file");
 }
 
-Result<Ran> Executor::Harvest(const Action& action, const Scratch& scratch, Launched launched,
-                              const Requester& requester) {
-  Ran ran{.source = Ran::Source::kRun, .exit_code = launched.report.exit_code()};
+double Executor::ExpectedSeconds(const Action& action, const std::string& op) {
+  if (const auto cost = store_.index().Get<records::Cost>(CostKey(action, op)))
+    return cost->seconds();
+  // Of files alike, the larger takes longer.
+  const double gigabytes = static_cast<double>(AppetiteOf(action).memory) / 1e9;
+  return (8 * gigabytes) +
+         (action.source.empty() ? 0 : static_cast<double>(Look(action.source).identity.size) / 1e4);
+}
+
+Scheduler::Need Executor::NeedOf(const Action& action, const Requester& requester, size_t kills) {
+  if (action.is_probe()) return {};
+  const Appetite appetite = AppetiteOf(action);
+  Scheduler::Need need{.op = &requester.activity,
+                       .priority = requester.priority,
+                       .cores = appetite.cores,
+                       .useful_cores = appetite.useful_cores,
+                       .memory = appetite.memory,
+                       .useful_memory = action.kind == Action::Kind::kLink ? 0 : kUsefulMemory};
+  if (const auto cost = store_.index().Get<records::Cost>(CostKey(action, requester.op)))
+    need.memory = cost->memory() / 10 * 11;
+  if (const auto cap = ParseInteger<int>(Trim(Get(requester.environment, "MAX_JOBS"))); cap > 0) {
+    need.useful_cores = std::min(need.useful_cores, *cap);
+  }
+  // A command that is killed, as for memory, gets more of the node each time.
+  if (kills > 0) need.cores = std::max(2, kills == 1 ? cores() / 2 : cores());
+  std::set<int> cpus;
+  for (const std::string& cgroup : requester.activity.cgroups()) {
+    const Cpus of_job = CpusOfCgroup(cgroup);
+    if (of_job.empty()) return need;
+    cpus.insert(of_job.begin(), of_job.end());
+  }
+  need.cpus.assign(cpus.begin(), cpus.end());
+  return need;
+}
+
+Result<Ran> Executor::Harvest(const Action& action, Work work, const Requester& requester) {
+  const Scratch& scratch = work.scratch;
+  Launched& launched = work.launched;
+  Ran ran{.source = Ran::Source::kRun,
+          .exit_code = launched.report.exit_code(),
+          .memory = launched.report.peak_memory()};
   if (RanOutOfSpace(launched, scratch))
     return Fail(Code::kNoSpace, action.label + " ran out of space");
   if (ran.exit_code == 0 && !action.output.empty()) {
@@ -186,6 +292,10 @@ Result<Ran> Executor::Harvest(const Action& action, const Scratch& scratch, Laun
                                   action.output);
     }
   }
+  if (ran.exit_code == 0 && !action.side_output.empty()) {
+    *ran.run.mutable_side_output() = TRY(store_.blobs().Add(
+        Absolute(action.side_output, scratch.folder()), action.side_output, /*served=*/false));
+  }
   // The linker resolves its objects' links into the store. Those are in the key,
   // and their eviction must not undo the library.
   auto& accesses = *launched.report.mutable_accesses();
@@ -193,6 +303,9 @@ Result<Ran> Executor::Harvest(const Action& action, const Scratch& scratch, Laun
     return IsWithin(access.path(), store_.folder());
   };
   accesses.erase(std::remove_if(accesses.begin(), accesses.end(), in_store), accesses.end());
+  if (action.kind == Action::Kind::kLink) {
+    for (records::Access& access : accesses) CountBySymbols(action, access);
+  }
   TracedInputs traced = RecordInputs(launched.report, requester.environment,
                                      action.kind == Action::Kind::kPythonProbe, inputs_);
   ran.run.set_manifest(traced.manifest);

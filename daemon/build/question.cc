@@ -68,9 +68,9 @@ Result<Question> Question::From(Method method, v1::BuildRequest request) {
 }
 
 Digest Question::FlightKey() const {
-  const std::array<char, 4> mode = {static_cast<char>(method), static_cast<char>(has_op()),
-                                    static_cast<char>(request.dry_run()),
-                                    static_cast<char>(request.cached_only())};
+  const std::array<char, 5> mode = {
+      static_cast<char>(request.warm()), static_cast<char>(method), static_cast<char>(has_op()),
+      static_cast<char>(request.dry_run()), static_cast<char>(request.cached_only())};
   return Hasher().Add(memo_key.bytes()).Add({mode.data(), mode.size()}).Finish();
 }
 

@@ -21,7 +21,9 @@ struct Question {
   static Result<Question> From(Method method, v1::BuildRequest request);
 
   bool has_op() const { return request.subject_case() != v1::BuildRequest::SUBJECT_NOT_SET; }
-  bool wants_library() const { return method == Method::kBuild && !request.dry_run(); }
+  bool wants_library() const {
+    return method == Method::kBuild && !request.dry_run() && !request.warm();
+  }
   // Equal for questions that one flight can answer.
   Digest FlightKey() const;
 

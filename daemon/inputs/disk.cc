@@ -1,5 +1,6 @@
 #include "daemon/inputs/disk.h"
 
+#include <gelf.h>
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
@@ -29,6 +30,36 @@ bool IsInMemory(const Fd& file) {
   return fstatfs(file.get(), &info) == 0 && info.f_type == TMPFS_MAGIC;
 }
 
+// Torch's libraries are 700 MB of code, of which a linker reads none.
+std::optional<Digest> DigestOfSymbols(const Fd& file) {
+  static const bool kReady = elf_version(EV_CURRENT) != EV_NONE;
+  const std::unique_ptr<Elf, decltype(&elf_end)> elf(
+      kReady ? elf_begin(file.get(), ELF_C_READ, nullptr) : nullptr, elf_end);
+  GElf_Ehdr head{};
+  size_t names = 0;
+  if (!elf || gelf_getehdr(elf.get(), &head) == nullptr || head.e_type != ET_DYN ||
+      head.e_shnum == 0 || elf_getshdrstrndx(elf.get(), &names) != 0) {
+    return std::nullopt;
+  }
+  Hasher hasher;
+  hasher.Field("symbols", {reinterpret_cast<const char*>(&head), sizeof(head)});
+  for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf.get(), section)) != nullptr;) {
+    GElf_Shdr header{};
+    const char* text = gelf_getshdr(section, &header) == nullptr
+                           ? nullptr
+                           : elf_strptr(elf.get(), names, header.sh_name);
+    if (text == nullptr) return std::nullopt;
+    const std::string_view name = text;
+    hasher.Field(name, {reinterpret_cast<const char*>(&header), sizeof(header)});
+    if (!name.starts_with(".dyn") && !name.starts_with(".gnu.") && !name.starts_with(".note"))
+      continue;
+    const Elf_Data* data = elf_rawdata(section, nullptr);
+    if (data != nullptr && data->d_buf != nullptr)
+      hasher.Add({static_cast<const char*>(data->d_buf), data->d_size});
+  }
+  return hasher.Finish();
+}
+
 }  // namespace
 
 FileState Look(const std::string& path) {
@@ -40,7 +71,8 @@ FileState Look(const std::string& path) {
   return state;
 }
 
-FileState ReadContent(const std::string& path, const FileIdentity& found, bool local) {
+FileState ReadContent(const std::string& path, const FileIdentity& found, bool local,
+                      bool symbols) {
   const Fd file = Open(path);
   if (!file) {
     // A program can be executable and not readable.
@@ -50,7 +82,8 @@ FileState ReadContent(const std::string& path, const FileIdentity& found, bool l
   const bool settled = state.identity.NanosecondsUntilSettled() == 0;
   std::optional<Digest> digest;
   if (state.identity.is_file()) {
-    digest = Digest::OfFile(file.get());
+    if (symbols) digest = DigestOfSymbols(file);
+    if (!digest) digest = Digest::OfFile(file.get());
   } else if (state.identity.is_folder()) {
     digest = Digest::Of(Join(ListFolder(path), "/"));
   }

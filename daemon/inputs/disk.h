@@ -19,6 +19,8 @@ struct FileState {
   // A folder above it may not be searched. A compiler stops at that, where it
   // would pass over an absent file.
   bool denied = false;
+  // `content` is for USE_SYMBOLS.
+  bool of_symbols = false;
 };
 
 // Does not follow a last link. NFS and FUSE are made to ask their server, as for
@@ -27,7 +29,7 @@ struct FileState {
 FileState Look(const std::string& path);
 
 // Hashes the file or lists the folder that Look() found.
-FileState ReadContent(const std::string& path, const FileIdentity& found, bool local);
+FileState ReadContent(const std::string& path, const FileIdentity& found, bool local, bool symbols);
 
 }  // namespace opkiln
 

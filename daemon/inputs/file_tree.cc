@@ -18,8 +18,14 @@ auto Unlocked(std::unique_lock<std::mutex>& lock, const auto& function) {
 }
 
 bool HasContent(const FileIdentity& identity, records::Use use) {
-  return (use == records::USE_READ && identity.is_file()) ||
+  return ((use == records::USE_READ || use == records::USE_SYMBOLS) && identity.is_file()) ||
          (use == records::USE_LIST && identity.is_folder()) || identity.is_link();
+}
+
+bool IsComplete(const FileState& state, records::Use use) {
+  if (!HasContent(state.identity, use)) return true;
+  return !state.content.empty() &&
+         (!state.identity.is_file() || state.of_symbols == (use == records::USE_SYMBOLS));
 }
 
 records::Kind KindOf(const FileIdentity& identity) {
@@ -69,7 +75,7 @@ FileTree::Observation FileTree::Observe(std::string_view path, records::Use use,
     return seen;
   }
   if (HasContent(nodes_[*id].state.identity, use)) {
-    if (nodes_[*id].state.content.empty()) Settle(lock, *id, use, /*likely_folder=*/false, trail);
+    if (!IsComplete(nodes_[*id].state, use)) Settle(lock, *id, use, /*likely_folder=*/false, trail);
     seen.entry.set_content(nodes_[*id].state.content);
   }
   seen.identity = nodes_[*id].state.identity;
@@ -121,9 +127,7 @@ void FileTree::Settle(Lock& lock, NodeId id, records::Use use, bool likely_folde
   const auto current = [&] {
     return node.known && (node.watched || node.pinned || node.checked_at >= trail.since);
   };
-  const auto complete = [&] {
-    return !HasContent(node.state.identity, use) || !node.state.content.empty();
-  };
+  const auto complete = [&] { return IsComplete(node.state, use); };
   while (node.busy && !(current() && complete())) {
     node.awaited = true;
     node_idle_.wait(lock);
@@ -132,7 +136,7 @@ void FileTree::Settle(Lock& lock, NodeId id, records::Use use, bool likely_folde
     node.busy = true;
     busy_since_[id] = Clock::now();
     if (!current()) Check(lock, id, likely_folder, trail);
-    if (!complete()) LoadContent(lock, id, trail);
+    if (!complete()) LoadContent(lock, id, use == records::USE_SYMBOLS, trail);
     node.busy = false;
     busy_since_.erase(id);
     if (std::exchange(node.awaited, false)) node_idle_.notify_all();
@@ -186,7 +190,7 @@ void FileTree::Check(Lock& lock, NodeId id, bool likely_folder, Trail& trail) {
   if (!watched) ++unwatched_checks_;
 }
 
-void FileTree::LoadContent(Lock& lock, NodeId id, Trail& trail) {
+void FileTree::LoadContent(Lock& lock, NodeId id, bool symbols, Trail& trail) {
   Node& node = nodes_[id];
   const std::string path = PathOf(id);
   const uint64_t changed_at = node.changed_at;
@@ -194,17 +198,23 @@ void FileTree::LoadContent(Lock& lock, NodeId id, Trail& trail) {
   const bool written = std::exchange(node.written, false);
   const bool local = node.local;
   bool from_disk = false;
+  // The index keeps one digest for a path, so this tells the two kinds apart.
+  const auto tagged = [&](FileIdentity plain) {
+    plain.mode |= static_cast<uint64_t>(symbols) << 63;
+    return plain;
+  };
   node.state = Unlocked(lock, [&] {
     if (identity.is_file() && !written) {
-      if (const auto digest = index_.FindDigest(path, identity)) {
+      if (const auto digest = index_.FindDigest(path, tagged(identity))) {
         return FileState{identity, std::string(digest->bytes()), /*settled=*/true};
       }
     }
     from_disk = true;
-    FileState state = ReadContent(path, identity, local);
-    if (state.settled) index_.RememberDigest(path, state.identity, state.content);
+    FileState state = ReadContent(path, identity, local, symbols);
+    if (state.settled) index_.RememberDigest(path, tagged(state.identity), state.content);
     return state;
   });
+  node.state.of_symbols = symbols;
   if (node.changed_at != changed_at) {
     node.known = false;
     node.state.settled = false;

@@ -110,7 +110,7 @@ class FileTree {
   // Makes the node's state current, with its content if `use` calls for it.
   void Settle(Lock& lock, NodeId id, records::Use use, bool likely_folder, Trail& trail);
   void Check(Lock& lock, NodeId id, bool likely_folder, Trail& trail);
-  void LoadContent(Lock& lock, NodeId id, Trail& trail);
+  void LoadContent(Lock& lock, NodeId id, bool symbols, Trail& trail);
 
   void OnChange(NodeId id, std::string_view name, bool written);
   void Invalidate(NodeId id, bool written);

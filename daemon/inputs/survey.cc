@@ -24,7 +24,9 @@ std::shared_ptr<Trail> Sealed(Trail trail) {
 
 bool Matches(const records::Entry& recorded, const records::Entry& now) {
   const bool regular = now.kind() == records::KIND_FILE || now.kind() == records::KIND_PROGRAM;
-  const bool unreadable = regular && now.use() == records::USE_READ && now.content().empty();
+  const bool unreadable = regular &&
+                          (now.use() == records::USE_READ || now.use() == records::USE_SYMBOLS) &&
+                          now.content().empty();
   return !unreadable && recorded.kind() == now.kind() && recorded.content() == now.content() &&
          recorded.real_path() == now.real_path();
 }

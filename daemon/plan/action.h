@@ -28,7 +28,7 @@ struct Arg {
   bool keyed = true;
 };
 
-// One command with at most one output. Compiles, links and probes are all
+// One command and its output. Compiles, links and probes are all
 // actions, and caching, merging and scheduling know nothing else.
 //
 // Its key holds all that the command is given, except for the files that it
@@ -36,9 +36,13 @@ struct Arg {
 // several runs, of which the one whose manifest holds is the answer. Hashing
 // preprocessed text instead would cost a second on each hit.
 struct Action {
-  enum class Kind : uint8_t { kProbe, kPythonProbe, kCompile, kLink };
+  enum class Kind : uint8_t { kProbe, kPythonProbe, kCompile, kLink, kHeader };
+  // The compiler, where opkiln knows its options. `argv` then ends in
+  // -c SOURCE -o OUTPUT.
+  enum class Tool : uint8_t { kOther, kGcc, kClang, kNvcc, kNvccOnGcc };
 
   Kind kind = Kind::kProbe;
+  Tool tool = Tool::kOther;
   std::string label;   // For people, and not in the key: "compiling kernel.cu".
   std::string source;  // A file whose edit makes a running command pointless.
   std::vector<Arg> argv;
@@ -47,11 +51,14 @@ struct Action {
   std::map<std::string, std::string> files;      // Written to the scratch folder.
   std::map<std::string, records::Blob> objects;  // Linked into it.
   std::string output;                            // A name in it, or empty.
+  std::string side_output;                       // Another, which is a dependency file.
   // The CPU that it builds for. A wrapper or a response file may ask for
   // `native` where no flag shows it.
   std::string hardware;
   // The program pastes the scratch folder's path into shell commands.
   bool uses_shell = false;
+  // It is likely to read torch's headers.
+  bool is_large = false;
 
   void Add(const Strings& args) { argv.insert(argv.end(), args.begin(), args.end()); }
   bool is_probe() const { return kind == Kind::kProbe || kind == Kind::kPythonProbe; }

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "client/support/files.h"
+#include "daemon/plan/debug_info.h"
 #include "daemon/plan/nvcc_quoting.h"
 #include "daemon/plan/op_rules.h"
 
@@ -75,7 +76,8 @@ Options AllOptions(const Recipe& recipe, const Options& own, Dialect dialect,
   Extend(options, FolderOptions(Meaning::kSystemIncludeDir,
                                 dialect == Dialect::kNvcc ? "-isystem" : "-idirafter",
                                 recipe.fallback_include_dirs, dialect));
-  return ReplaceNative(std::move(options), dialect, native, /*add_macro=*/!recipe.from_torch_call);
+  return ReplaceNative(LimitDebugInfo(std::move(options), dialect, recipe.debug_info), dialect,
+                       native, /*add_macro=*/!recipe.from_torch_call);
 }
 
 void AddOptions(Action& action, const Options& options, const Recipe& recipe) {
@@ -94,12 +96,14 @@ Action NewAction(Action::Kind kind, const Recipe& recipe) {
           .directory = recipe.from_torch_call ? "" : recipe.op.directory(),
           .environment = CompilerVariables(recipe.environment),
           .hardware = recipe.cpu.machine() + " " + recipe.cpu.name() + " " +
-                      Join(recipe.cpu.features(), " ")};
+                      Join(recipe.cpu.features(), " "),
+          .is_large = recipe.op.has_torch()};
 }
 
 void UseCxx(Action& action, const Recipe& recipe, Language language) {
   Options options = AllOptions(recipe, recipe.cxx_options, Dialect::kGnu, recipe.cxx_native);
   action.Add(recipe.cxx.command);
+  action.tool = recipe.cxx.tool();
   // Torch compiles .c files as C++.
   const bool as_c = language == Language::kC && !recipe.from_torch_call;
   if (as_c) action.Add({"-x", "c"});
@@ -132,6 +136,8 @@ Result<> UseNvcc(Action& action, const Recipe& recipe) {
   action.Add(recipe.gpu_targets);
   action.Add({"-x", "cu"});
   action.uses_shell = true;
+  action.tool = recipe.gpu_host.family == Compiler::Family::kGcc ? Action::Tool::kNvccOnGcc
+                                                                 : Action::Tool::kNvcc;
   return {};
 }
 

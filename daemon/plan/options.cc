@@ -27,7 +27,11 @@ struct Row {
 constexpr auto kTable = std::to_array<Row>({
     {Meaning::kOpaque, "-Xlinker -Xclang -Xassembler -Xpreprocessor -Xarch_device -mllvm", kNext,
      0},
-    {Meaning::kOpaque, "-x -z -u -e -T -MF -MT -MQ -include-pch -target -rpath -soname", kNext, 0},
+    {Meaning::kOpaque, "-x -z -u -e -T -include-pch -target -rpath -soname", kNext, 0},
+    {Meaning::kDependencies, "-MF -MT -MQ", kShort, kLong},
+    {Meaning::kDependencies, "--dependency-output --dependency-target-name", 0, kLong},
+    {Meaning::kOutput, "-o", kNext, kLong},
+    {Meaning::kOutput, "--output-file", 0, kLong},
     {Meaning::kOpaque, "--param", kLong, 0},
     {Meaning::kOpaque, "-Ofc --Ofast-compile -x --x -maxrregcount --maxrregcount", 0, kLong},
     {Meaning::kOpaque, "-rdc --relocatable-device-code -Werror --Werror", 0, kLong},
@@ -82,6 +86,12 @@ Option Recognize(std::string_view flag, Dialect dialect) {
   // Not in the table, where -t would also begin -time and -target-dir.
   if (dialect == Dialect::kNvcc && flag.starts_with("-t") && ParseInteger<int>(flag.substr(2))) {
     return {Meaning::kThreads, "-t", std::string(flag.substr(2))};
+  }
+  if (Contains(Split("-MD -MMD -MP --generate-dependencies-with-compile "
+                     "--generate-nonsystem-dependencies-with-compile",
+                     " "),
+               flag)) {
+    return {Meaning::kDependencies, std::string(flag), ""};
   }
   const bool link_input = !flag.starts_with('-') &&
                           (flag.ends_with(".a") || flag.ends_with(".o") || flag.ends_with(".so"));

@@ -38,6 +38,8 @@ enum class Meaning : uint8_t {
   kGpuArch,
   kGpuCode,
   kOffloadArch,
+  kDependencies,  // Asks for a dependency file, or shapes it.
+  kOutput,
 };
 
 // "-I/a" is {"-I", "/a"}, "-std=c++17" is {"-std=", "c++17"}, and the two

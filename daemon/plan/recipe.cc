@@ -9,6 +9,11 @@ std::string Compiler::Describe() const {
   return (family == Family::kGcc ? "g++ " : "clang ") + version.text() + " (" + command[0] + ")";
 }
 
+Action::Tool Compiler::tool() const {
+  if (family == Family::kOther) return Action::Tool::kOther;
+  return family == Family::kGcc ? Action::Tool::kGcc : Action::Tool::kClang;
+}
+
 Environment CompilerVariables(const Environment& environment) {
   Environment variables = VariablesFor(Role::kCompiler, environment);
   // A ccache that poses as the compiler could answer with a stale object.

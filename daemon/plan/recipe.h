@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "client/support/environment.h"
+#include "client/support/settings.h"
+#include "daemon/plan/action.h"
 #include "daemon/plan/cpu_flags.h"
 #include "daemon/plan/gpu_arch.h"
 #include "daemon/plan/options.h"
@@ -27,6 +29,7 @@ struct Compiler {
 
   // "g++ 12.2 (/usr/bin/c++)".
   std::string Describe() const;
+  Action::Tool tool() const;
 };
 
 // CUDA or ROCm.
@@ -52,6 +55,7 @@ struct Recipe {
   Options cxx_options;
   Options gpu_options;  // For nvcc or hipcc, without GPU targets.
   Options link_options;
+  DebugInfo debug_info = DebugInfo::kAsked;
 
   v1::Cpu cpu;
   Compiler cxx;

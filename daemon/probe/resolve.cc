@@ -129,6 +129,7 @@ Result<Recipe> Resolve(v1::Op op, Hardware& hardware, const Prober& prober, Stri
   recipe.op =
       op.has_torch() && !recipe.from_torch_call ? TRY(WithTorchFlags(op, prober)) : std::move(op);
   recipe.backend = TRY(ChooseBackend(recipe.op, hardware, prober.environment));
+  recipe.debug_info = TRY(Settings::From(prober.environment)).debug_info;
   TRY(ParseFlags(recipe));
 
   recipe.cxx = TRY(FindCxx(recipe.cpu.machine(), prober));

@@ -58,7 +58,7 @@ uint64_t Scratch::FreeBytes() const {
 }
 
 Result<Launched> Launch(const Action& action, const Environment& environment,
-                        const Scratch& scratch, const Package& package,
+                        const Scratch& scratch, const Package& package, const Placement& placement,
                         std::chrono::seconds timeout, std::function<bool()> cancelled) {
   records::RunnerJob job;
   const bool in_scratch = action.directory.empty();
@@ -76,6 +76,8 @@ Result<Launched> Launch(const Action& action, const Environment& environment,
   job.set_scratch(scratch.folder());
   job.set_preload_library(package.preload_library());
 
+  job.mutable_cpus()->Assign(placement.cpus.begin(), placement.cpus.end());
+  job.set_idle(placement.idle);
   const std::string job_path = scratch.folder() + std::string(kJobSuffix);
   const std::string report_path = scratch.folder() + std::string(kReportSuffix);
   TRY(WriteFile(job_path, job.SerializeAsString()));

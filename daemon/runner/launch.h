@@ -40,11 +40,16 @@ struct Launched {
   std::string log;  // The first megabyte of standard output and standard error.
 };
 
+struct Placement {
+  std::vector<int> cpus;  // The daemon's own when empty.
+  bool idle = false;
+};
+
 // Runs the action under opkiln-runner, with PATH and LD_LIBRARY_PATH from
 // `environment`. A command that fails is no error here, but one that runs past
 // `timeout` is. No process of it remains afterwards.
 Result<Launched> Launch(const Action& action, const Environment& environment,
-                        const Scratch& scratch, const Package& package,
+                        const Scratch& scratch, const Package& package, const Placement& placement,
                         std::chrono::seconds timeout, std::function<bool()> cancelled);
 
 }  // namespace opkiln

@@ -3,7 +3,9 @@
 // Runs the command of one RunnerJob, follows its file calls, and writes a
 // RunnerReport. The command inherits standard output and standard error.
 
+#include <sched.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,12 +20,23 @@
 namespace opkiln {
 namespace {
 
+// Where the kernel refuses, the command runs where the daemon does.
+void TakePlace(const records::RunnerJob& job) {
+  std::array<cpu_set_t, 8> cpus{};
+  for (const int cpu : job.cpus()) CPU_SET_S(cpu, sizeof(cpus), cpus.data());
+  if (!job.cpus().empty()) sched_setaffinity(0, sizeof(cpus), cpus.data());
+  const sched_param none{};
+  // The disk's idle class comes with it.
+  if (job.idle()) sched_setscheduler(0, SCHED_IDLE, &none);
+}
+
 [[noreturn]] void Exec(const records::RunnerJob& job, const Strings& more_environment) {
   const Strings argv(job.argv().begin(), job.argv().end());
   Strings environment = more_environment;
   Append(environment, job.environment());
   // Under memory pressure a compiler should go before a rank does.
   std::ignore = WriteFile("/proc/self/oom_score_adj", "1000");
+  TakePlace(job);
   execve(argv[0].c_str(), CStrings(argv).data(), CStrings(environment).data());
   std::cerr << FailErrno("cannot run " + argv[0]).error().message << '\n';
   _exit(127);
@@ -67,6 +80,9 @@ Result<> Run(const std::string& job_path, const std::string& report_path) {
   report.set_exit_code(WIFEXITED(exit->status) ? WEXITSTATUS(exit->status)
                                                : 128 + WTERMSIG(exit->status));
   report.set_killed(exit->killed);
+  rusage used{};
+  getrusage(RUSAGE_CHILDREN, &used);
+  report.set_peak_memory(static_cast<uint64_t>(used.ru_maxrss) << 10);
   recorder.Fill(report);
   return WriteFile(report_path, report.SerializeAsString());
 }

@@ -42,11 +42,12 @@ void Serve(const Instance& instance, const Settings& settings, const Package& pa
            Fd listener) {
   Store store(instance.folder(), settings.max_size);
   Inputs inputs(store.index(), settings.max_watches, settings.immutable);
-  Executor executor(store, inputs, package, settings.compile_timeout, UsableCores());
+  Executor executor(store, inputs, package, settings.compile_timeout, [] { return MeasureRoom(); });
+  Headers headers(store, executor);
   GpuCache gpus(package);
   EventLoop loop(std::move(listener));
   const auto stop = [&] { loop.Stop(); };
-  Builder builder({store, inputs, executor, gpus, package}, stop);
+  Builder builder({store, inputs, executor, headers, gpus, package}, stop);
   Server server(builder, store, instance.socket(), stop);
   spdlog::info("opkilnd {} (pid {}) serves {}", OPKILN_VERSION, getpid(), instance.socket());
 

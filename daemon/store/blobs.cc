@@ -85,6 +85,7 @@ std::vector<Blobs::Stored> Blobs::Scan() {
       stored.used_at = UsedAt(stored.folder);
       for (const std::string& name : ListFolder(stored.folder)) {
         stored.bytes += Identify(Absolute(name, stored.folder)).size;
+        stored.is_header = stored.is_header || name.ends_with(".gch");
       }
       total += stored.bytes;
       all.push_back(std::move(stored));

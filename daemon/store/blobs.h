@@ -25,6 +25,7 @@ class Blobs {
   struct Stored {
     std::string folder;
     bool served = false;
+    bool is_header = false;
     uint64_t bytes = 0;
     Time used_at;
   };

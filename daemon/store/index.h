@@ -52,6 +52,13 @@ class Index {
              doomed(key, record);
     });
   }
+  template <typename Record>
+  void ForEach(const std::function<void(std::string_view key, const Record&)>& visit) {
+    EraseIf<Record>([&](std::string_view key, const Record& record) {
+      visit(key, record);
+      return false;
+    });
+  }
   size_t EraseDigestsIf(const std::function<bool(std::string_view path)>& doomed);
 
   // A file's digest, for as long as its identity stays the same.
@@ -69,7 +76,9 @@ class Index {
     return Table(static_cast<const Record*>(nullptr)) + std::string(key);
   }
   static char Table(const records::ActionRecord*) { return 'a'; }
+  static char Table(const records::Cost*) { return 'c'; }
   static char Table(const FileIdentity*) { return 'd'; }
+  static char Table(const records::HeaderWish*) { return 'h'; }
   static char Table(const records::Manifest*) { return 'm'; }
   static char Table(const records::OpRecord*) { return 'o'; }
 

@@ -1,6 +1,7 @@
 #include "daemon/store/store.h"
 
 #include <filesystem>
+#include <ranges>
 #include <set>
 
 #include "client/support/files.h"
@@ -78,8 +79,19 @@ v1::CollectReport Store::ShrinkTo(uint64_t bytes) {
 
 void Store::KeepToLimit() {
   const std::unique_lock lock(eviction_mutex_, std::try_to_lock);
+  if (!lock || Bytes() <= max_bytes_) return;
+  // A header is the size of hundreds of libraries, so headers make room for each other.
+  std::vector<Blobs::Stored> candidates = blobs_.Scan();
+  uint64_t header_bytes = 0;
+  std::set<std::string> surplus;
+  for (const Blobs::Stored& stored : std::views::reverse(candidates)) {
+    if (stored.is_header && (header_bytes += stored.bytes) > max_header_bytes())
+      surplus.insert(stored.folder);
+  }
+  std::ranges::stable_partition(
+      candidates, [&](const auto& stored) { return surplus.contains(stored.folder); });
   // Goes below the limit, so that the next build need not evict again.
-  if (lock && Bytes() > max_bytes_) Evict(blobs_.Scan(), max_bytes_ / 10 * 9);
+  Evict(candidates, max_bytes_ / 10 * 9);
 }
 
 v1::CollectReport Store::Forget(const std::string& op) {
@@ -131,7 +143,7 @@ v1::CollectReport Store::Evict(const std::vector<Blobs::Stored>& candidates, uin
 }
 
 size_t Store::SweepIndex() {
-  const auto expired = [now = WallSeconds()](int64_t time) {
+  const auto expired = [now = WallSeconds()](auto time) {
     return now - static_cast<double>(time) > kMemoSeconds;
   };
   std::set<std::string, std::less<>> manifests;
@@ -145,16 +157,24 @@ size_t Store::SweepIndex() {
       return run.has_output() ? blobs_.Has(run.output()) : !expired(record.time());
     });
     if (!useful) return true;
-    for (const records::Run& run : record.runs()) manifests.insert(run.manifest());
+    for (const records::Run& run : record.runs()) {
+      manifests.insert(run.manifest());
+      manifests.insert(run.more_manifests().begin(), run.more_manifests().end());
+    }
     return false;
   });
+  erased +=
+      index_.EraseIf<records::Cost>([&](auto, const auto& cost) { return expired(cost.time()); });
+  erased += index_.EraseIf<records::HeaderWish>(
+      [&](auto, const auto& wish) { return expired(wish.time()); });
   // A build in progress has manifests that no record names yet.
   if (const std::scoped_lock lock(lease_mutex_); !leases_.empty()) return erased;
   std::set<std::string, std::less<>> inputs;
   erased += index_.EraseIf<records::Manifest>([&](std::string_view id, const auto& manifest) {
     if (!manifests.contains(id)) return true;
     for (const records::Entry& entry : manifest.entries()) {
-      if (entry.use() == records::USE_READ) inputs.insert(RealPathOf(entry));
+      if (entry.use() == records::USE_READ || entry.use() == records::USE_SYMBOLS)
+        inputs.insert(RealPathOf(entry));
     }
     return false;
   });

@@ -37,6 +37,8 @@ class Store {
   const std::string& folder() const { return folder_; }
   std::string scratch_folder() const { return folder_ + "/tmp"; }
   uint64_t max_bytes() const { return max_bytes_; }
+  // Past this, precompiled headers are evicted ahead of older files.
+  uint64_t max_header_bytes() const { return max_bytes_ / 4 * 3; }
 
   // Saves a failed command's output, and returns the path.
   Result<std::string> SaveLog(const std::string& name, std::string_view text);

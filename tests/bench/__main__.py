@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench import loads, rpc, slow_fs, soak
+from tests.bench import cold, loads, rpc, slow_fs, soak
 
 SECTIONS = {
     "torch": loads.torch_op,
@@ -13,6 +13,12 @@ SECTIONS = {
     "rpc": rpc.measure,
     "slow-fs": slow_fs.measure,
     "soak": soak.run_soak,
+    "cold-plain": cold.plain_op,
+    "cold-small": cold.small_op,
+    "cold-cpu-adam": cold.cpu_adam,
+    "cold-async-io": cold.async_io,
+    "cold-cuda": cold.cuda_op,
+    "cold-public": cold.public_ops,
 }
 
 chosen = sys.argv[1:] or SECTIONS

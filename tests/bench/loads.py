@@ -65,24 +65,18 @@ def peer_environments(node, folder):
 def torch_op(folder):
     source = write(folder / "twice.cpp", SOURCE)
     with new_node(folder) as node, peer_environments(node, folder) as environments:
+        node.env["OPKILN_PRECOMPILE"] = 0  # It would run beside the peers.
         ours = functools.partial(seconds_of, node, TORCH_LOAD.format(module="opkiln"), source)
         theirs = functools.partial(
             seconds_of, node, TORCH_LOAD.format(module="torch.utils.cpp_extension"), source
         )
         peers = {name: functools.partial(theirs, env=env) for name, env in environments.items()}
 
-        def with_empty_store():
-            node.stop()
-            run("rm", "-rf", node.home)
-            return ours()
-
         def in_new_folder(env):
             run("rm", "-rf", env["TORCH_EXTENSIONS_DIR"])
             return theirs(env=env)
 
-        medians(peers, 1)
-        cold = {"opkiln": with_empty_store, "torch": lambda: in_new_folder(environments["torch"])}
-        show("Cold load()", medians(cold, 3), 1)
+        medians({"opkiln": ours, **peers}, 1)
         show("Warm load()", medians({"opkiln": ours, **peers}, 9), 2)
         drop_in = functools.partial(theirs, drop_in=True)
         drop_in()
@@ -104,6 +98,7 @@ def torch_op(folder):
 
 def deepspeed_op(folder):
     with new_node(folder) as node, peer_environments(node, folder) as environments:
+        node.env["OPKILN_PRECOMPILE"] = 0
         for part, work in (
             ("load", "CPUAdamBuilder().load()"),
             ("optimizer", "with DeepSpeedCPUAdam"),

@@ -27,7 +27,7 @@ def show(work, seconds, target):
     ours, *peers = seconds.values()
     figures = ", ".join(f"{name} {value * 1e3:,.1f} ms" for name, value in seconds.items())
     ratio = min(peers) / ours
-    print(f"{work}: {figures}; {ratio:.1f}x ({verdict(ratio >= target)} {target}x)", flush=True)
+    print(f"{work}: {figures}; {ratio:.2f}x ({verdict(ratio >= target)} {target}x)", flush=True)
 
 
 def verdict(met):

@@ -54,9 +54,11 @@ class BuilderTest : public testing::Test {
   Package package_{OPKILN_PACKAGE};
   Store store_{home_.path(), uint64_t{1} << 30};
   Inputs inputs_{store_.index(), 10000, {}};
-  Executor executor_{store_, inputs_, package_, std::chrono::seconds(60), /*cores=*/2};
+  Executor executor_{store_, inputs_, package_, std::chrono::seconds(60),
+                     [] { return Room{2, uint64_t{8} << 30}; }};
+  Headers headers_{store_, executor_};
   GpuCache gpus_{package_};
-  Builder builder_{{store_, inputs_, executor_, gpus_, package_}, [] {}};
+  Builder builder_{{store_, inputs_, executor_, headers_, gpus_, package_}, [] {}};
 };
 
 TEST_F(BuilderTest, OpsAndPathsThatNeedOneObjectShareItsCompile) {
@@ -99,18 +101,6 @@ TEST_F(BuilderTest, NoCallerGetsCodeFromBeforeItAsked) {
 TEST_F(BuilderTest, AStopTellsCallersToAskAgain) {
   builder_.Stop();
   EXPECT_EQ(Ask("op")->Wait().error().code, Code::kUnavailable);
-}
-
-TEST(Scheduler, AWideJobRunsAlone) {
-  Scheduler scheduler(2);
-  Scheduler::Slots held = scheduler.Acquire(1);
-  auto wide = std::async(std::launch::async, [&] { return scheduler.Acquire(99); });
-  EXPECT_EQ(wide.wait_for(std::chrono::milliseconds(100)), std::future_status::timeout);
-  held.reset();
-  held = wide.get();
-  auto narrow = std::async(std::launch::async, [&] { return scheduler.Acquire(1); });
-  EXPECT_EQ(narrow.wait_for(std::chrono::milliseconds(20)), std::future_status::timeout);
-  held.reset();
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ import threading
 
 from . import _PACKAGE, BuildError, _native, _torch
 from ._deferred import defer
-from ._drop_in import called_by_deepspeed
+from ._drop_in import called_by
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,11 +24,22 @@ _arch_list_lock = threading.RLock()
 os.register_at_fork(after_in_child=lambda: globals().update(_arch_list_lock=threading.RLock()))
 
 
+class Target:
+    """Other hardware than this node's, for a build ahead of a job."""
+
+    def __init__(self, cpu: tuple[str, str, list[str]], gpus: list[str]) -> None:
+        self.cpu = cpu
+        self.gpus = gpus
+
+
+target: Target | None = None
+
+
 @functools.cache
 def _quick_cpu_info() -> dict[str, Any] | None:
     """The fields of py-cpuinfo's answer that DeepSpeed reads."""
     try:
-        machine, vendor, features = _native.cpu(_PACKAGE)
+        machine, vendor, features = target.cpu if target else _native.cpu(_PACKAGE)
     except BuildError:
         return None  # The build that follows reports it.
     if machine not in _CPUINFO_ARCH:
@@ -41,7 +52,7 @@ def _quick_cpu_info() -> dict[str, Any] | None:
 
 def _answering_deepspeed(real: Callable[[], Any]) -> Callable[[], Any]:
     def get_cpu_info() -> Any:
-        quick = _quick_cpu_info() if called_by_deepspeed() else None
+        quick = _quick_cpu_info() if called_by("deepspeed.") else None
         return real() if quick is None else dict(quick)
 
     return get_cpu_info
@@ -72,12 +83,12 @@ def defer_torch(module: ModuleType, run: Callable[[], None]) -> None:
     """Puts off running torch's builder, whose imports take longer than 50 warm loads."""
 
     def load(*args: Any, **kwargs: Any) -> Any:
-        if not args and called_by_deepspeed():
+        if not args and called_by("deepspeed."):
             return _torch.serve("load", kwargs)
         return complete()["load"](*args, **kwargs)
 
     def verify_ninja_availability() -> None:
-        if not called_by_deepspeed():
+        if not called_by("deepspeed."):
             complete()["verify_ninja_availability"]()
 
     complete = defer(module, run, load=load, verify_ninja_availability=verify_ninja_availability)
@@ -92,7 +103,7 @@ def _with_narrowed_arch_list(jit_load: Callable[..., Any]) -> Callable[..., Any]
             return jit_load(*args, **kwargs)
         with _arch_list_lock:
             original = os.environ[_ARCH_LIST]
-            answer = _native.ask(_PACKAGE, "Describe")
+            answer = _native.ask(_PACKAGE, "Describe", gpus=target.gpus if target else [])
             narrowed = answer["cuda_arch_list"] if answer else ""
             os.environ[_ARCH_LIST] = narrowed.replace("a", "").replace("f", "") or original
             _torch.arch_suffixes.entries = narrowed.replace("+PTX", "").split(";")

@@ -16,12 +16,12 @@ _DEEPSPEED = "deepspeed.ops.op_builder.builder"
 _CPUINFO = "cpuinfo"
 
 
-def called_by_deepspeed() -> bool:
-    """Whether DeepSpeed called, or imported, what calls this."""
-    frame: FrameType | None = sys._getframe(2)
+def called_by(*packages: str, depth: int = 2) -> bool:
+    """Whether one of these called, or imported, what calls this."""
+    frame: FrameType | None = sys._getframe(depth)
     while frame is not None and frame.f_code.co_filename.startswith("<frozen importlib"):
         frame = frame.f_back
-    return frame is not None and frame.f_globals.get("__name__", "").startswith("deepspeed.")
+    return frame is not None and frame.f_globals.get("__name__", "").startswith(packages)
 
 
 def _patch(module: ModuleType) -> None:
@@ -56,7 +56,7 @@ class _Loader:
             self._loader.exec_module(module)
             _patch(module)
 
-        if module.__name__ == _DEEPSPEED or not called_by_deepspeed():
+        if module.__name__ == _DEEPSPEED or not called_by("deepspeed."):
             return run()
         from . import _deepspeed
 
@@ -79,7 +79,7 @@ class _Finder:
         return None
 
 
-def activate() -> None:
+def activate(*, always: bool = False) -> None:
     """Patches what is imported already, and watches for the rest. Once is enough."""
     if any(isinstance(finder, _Finder) for finder in sys.meta_path):
         return

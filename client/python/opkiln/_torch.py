@@ -9,7 +9,7 @@ import sys
 import threading
 
 from . import _PACKAGE, BuildError, _native
-from ._drop_in import called_by_deepspeed
+from ._drop_in import called_by
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,6 +48,8 @@ originals: dict[str, Callable[..., Any]] = {}
 # The version and path of each name's last load in this process.
 _loaded: dict[str, tuple[int, str]] = {}
 _in_torchs_builder = threading.local()
+# Takes each call in place of the daemon, with the variables that it would send.
+recorder: Callable[[str, dict[str, Any], list[str]], None] | None = None
 
 
 def _normalized(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -181,6 +183,12 @@ def serve(function: str, arguments: dict[str, Any]) -> Any:
     is_module = arguments.get("is_python_module", True)
     if is_module and arguments.get("is_standalone"):
         raise ValueError("is_standalone needs is_python_module=False")
+    if called_by("colossalai.", "extensions.", depth=3):
+        from . import _colossalai
+
+        _colossalai.drop_refused_standards(arguments, os.path.dirname(torch.__file__))
+    if recorder is not None:
+        return recorder(function, arguments, _restore_suffixes(arguments))
     try:
         name, answer = _build(function, arguments)
     except NotImplementedError as reason:
@@ -239,7 +247,7 @@ def patch(module: ModuleType) -> None:
 
     @functools.wraps(verify)
     def verify_ninja_availability() -> None:
-        if not called_by_deepspeed():
+        if not called_by("deepspeed."):
             verify()
 
     vars(module)["verify_ninja_availability"] = verify_ninja_availability

@@ -1,0 +1,158 @@
+"""_ahead.py FINGERPRINT SUBJECT...: what a job on that hardware would ask the daemon for.
+
+`opkiln build`, `warm` and `list --available` run this with the Python on PATH. Each
+framework's own builder runs, and is stopped where it calls torch. The output is an AheadList
+of records.proto, as JSON.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import json
+import os
+import sys
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from . import _deepspeed, _drop_in, _torch, _torch_flags
+
+Loaders = dict[str, Callable[[], Any]]
+# Builders set these around their call of torch.
+_ARCH_LISTS = ("TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH")
+
+
+def _pretend(fingerprint: dict[str, Any]) -> None:
+    """Makes torch and DeepSpeed report the target's hardware."""
+    import torch
+
+    cpu = fingerprint["cpu"]
+    archs = [gpu["arch"] for gpu in fingerprint.get("accelerators", {}).get("gpus", [])]
+    _deepspeed.target = _deepspeed.Target((cpu["machine"], cpu["vendor"], cpu["features"]), archs)
+    if not (torch.version.cuda or torch.version.hip):
+        return
+
+    def capability(device: Any = None) -> tuple[int, int]:
+        arch = archs[device if isinstance(device, int) else 0].partition(":")[0]
+        if arch.startswith("gfx"):
+            return int(arch[3:-2]), int(arch[-2], 16)
+        return divmod(int(arch.removeprefix("sm_").rstrip("af")), 10)
+
+    def properties(device: Any = None) -> Any:
+        major, minor = capability(device)
+        return SimpleNamespace(major=major, minor=minor, name=archs[0], gcnArchName=archs[0])
+
+    vars(torch.cuda).update(
+        is_available=lambda: bool(archs),
+        is_initialized=lambda: bool(archs),
+        device_count=lambda: len(archs),
+        current_device=lambda: 0,
+        get_device_capability=capability,
+        get_device_properties=properties,
+    )
+    os.environ.setdefault("DS_ACCELERATOR", "cuda" if archs else "cpu")
+    # Its kernels ask the driver while DeepSpeed is imported.
+    sys.modules["triton"] = None  # type: ignore[assignment]
+
+
+def _deepspeeds() -> Loaders:
+    builders = importlib.import_module("deepspeed.ops.op_builder.all_ops").ALL_OPS
+
+    def load(builder: Any) -> None:
+        if not builder.is_compatible(False):
+            raise RuntimeError(builder.error_log or "DeepSpeed finds it not compatible")
+        type(builder)().load(verbose=False)
+
+    return {name: (lambda b=b: load(b)) for name, b in builders.items() if b.sources()}  # type: ignore[misc]
+
+
+def _colossalais() -> Loaders:
+    # Its extensions alone, since the rest of it is slow to import and pins its torch.
+    package = importlib.util.find_spec("colossalai")
+    if package is None or not package.submodule_search_locations:
+        raise ModuleNotFoundError(name="colossalai")
+    sys.path.append(os.path.join(package.submodule_search_locations[0], "kernel"))
+    extensions = [kind() for kind in importlib.import_module("extensions").ALL_EXTENSIONS]
+
+    def load(extension: Any) -> None:
+        if not extension.is_available():
+            raise RuntimeError("ColossalAI finds it not available on this hardware")
+        extension.build_jit()
+
+    return {e.name: (lambda e=e: load(e)) for e in extensions if e.support_jit}  # type: ignore[misc]
+
+
+def _torchs() -> Loaders:
+    return {"all": lambda: _torch.serve("load_inline", {"name": "torch", "cpp_sources": ""})}
+
+
+_FRAMEWORKS = {"deepspeed": _deepspeeds, "colossalai": _colossalais, "torch": _torchs}
+
+
+def _reason(error: BaseException) -> str:
+    return " ".join(str(error).split()) or type(error).__name__
+
+
+def _describe(subject: str, ops: list[dict[str, Any]]) -> None:
+    framework, _, wanted = subject.partition(":")
+    try:
+        loaders = _FRAMEWORKS[framework]()
+    except Exception as error:
+        absent = isinstance(error, ModuleNotFoundError) and error.name == framework
+        problem = f"{sys.executable} cannot import {framework}; put the job's Python first on PATH"
+        ops.append(
+            {"name": subject, "absent": absent, "problem": problem if absent else _reason(error)}
+        )
+        return
+    if wanted != "all" and wanted not in loaders:
+        ops.append(
+            {
+                "name": subject,
+                "problem": f"there is no such op for this hardware; there are {', '.join(sorted(loaders))}",
+            }
+        )
+        return
+
+    def record(function: str, arguments: dict[str, Any], variables: list[str]) -> None:
+        lists = {name: os.environ[name] for name in _ARCH_LISTS if name in os.environ}
+        op = {
+            "name": f"{framework}:{arguments['name']}",
+            "op_json": _torch_flags.describe_call(function, arguments, _torch.originals)[0],
+            "variables": {**lists, **dict(v.split("=", 1) for v in variables)},
+            "optional": wanted == "all",
+        }
+        if all(other["name"] != op["name"] for other in ops):
+            ops.append(op)
+
+    _torch.recorder = record
+    for name in sorted(loaders) if wanted == "all" else [wanted]:
+        before = dict(os.environ)
+        try:
+            loaders[name]()
+        except Exception as error:
+            ops.append(
+                {
+                    "name": f"{framework}:{name}",
+                    "problem": _reason(error),
+                    "optional": wanted == "all",
+                }
+            )
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def main(fingerprint: str, *subjects: str) -> None:
+    # The frameworks print as they please.
+    with os.fdopen(os.dup(1), "w") as output:
+        os.dup2(2, 1)
+        ops: list[dict[str, Any]] = []
+        if importlib.util.find_spec("torch") is None:
+            problem = f"{sys.executable} has no torch; put the job's Python first on PATH"
+            ops = [{"name": subject, "absent": True, "problem": problem} for subject in subjects]
+        else:
+            _drop_in.activate(always=True)
+            _pretend(json.loads(fingerprint))
+            for subject in subjects:
+                _describe(subject, ops)
+        json.dump({"ops": ops}, output)

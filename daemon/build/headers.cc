@@ -1,0 +1,142 @@
+#include "daemon/build/headers.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string_view>
+
+#include "client/support/files.h"
+#include "daemon/probe/compiler.h"
+
+namespace opkiln {
+namespace {
+
+constexpr uint64_t kHeaderBytes = uint64_t{900} << 20;
+constexpr size_t kMaxQueued = 8;
+constexpr size_t kMaxRemembered = 4096;
+constexpr size_t kMaxSourceBytes = 4 << 20;
+
+records::HeaderWish ToRecord(const Action& make, const Requester& requester) {
+  records::HeaderWish wish;
+  wish.set_op(requester.op);
+  wish.set_time(WallSeconds());
+  wish.set_clang(make.tool == Action::Tool::kClang);
+  for (const Arg& arg : make.argv) wish.add_argv(arg.text);
+  wish.mutable_variables()->insert(make.environment.begin(), make.environment.end());
+  wish.mutable_caller_variables()->insert(requester.environment.begin(),
+                                          requester.environment.end());
+  wish.set_text(make.files.begin()->second);
+  wish.set_hardware(make.hardware);
+  return wish;
+}
+
+Headers::Wish FromRecord(const records::HeaderWish& wish) {
+  Action make =
+      HeaderAction(wish.clang() ? Action::Tool::kClang : Action::Tool::kGcc,
+                   {wish.argv().begin(), wish.argv().end() - kHeaderArguments}, wish.text());
+  make.environment = {wish.variables().begin(), wish.variables().end()};
+  make.hardware = wish.hardware();
+  return {
+      std::move(make), wish.op(), {wish.caller_variables().begin(), wish.caller_variables().end()}};
+}
+
+}  // namespace
+
+Headers::Headers(Store& store, Executor& executor)
+    : store_(store), executor_(executor), worker_(std::bind_front(&Headers::Work, this)) {}
+
+std::optional<HeaderPlan> Headers::PlanFor(const Action& compile) const {
+  if (store_.max_header_bytes() < kHeaderBytes) return std::nullopt;
+  return PlanHeader(compile, [](const std::string& path) {
+    Result<std::string> text = ReadFile(path, kMaxSourceBytes);
+    return text ? std::optional(*std::move(text)) : std::nullopt;
+  });
+}
+
+bool Headers::Repays(size_t compiles, size_t at_once) {
+  // In plain compiles. While it is made, each other core does as many of those.
+  constexpr double kToMake = 2.5;
+  constexpr double kSavedByEachUse = 0.5;
+  const double uses = static_cast<double>(compiles) - (kToMake * static_cast<double>(at_once - 1));
+  return uses * kSavedByEachUse > kToMake;
+}
+
+Result<Ran> Headers::Make(const Action& make, const Requester& requester) {
+  std::error_code error;
+  if (!executor_.Lookup(make.Key(), requester) &&
+      std::filesystem::space(store_.folder(), error).available < 4 * kHeaderBytes) {
+    return Fail(Code::kInvalid, "the disk of " + store_.folder() +
+                                    " has no room for a precompiled header; free 4 GB there");
+  }
+  Ran ran = TRY(executor_.Run(make, requester));
+  if (ran.exit_code != 0) return Fail(Code::kCompile, FirstDiagnostic(ran.run.log()));
+  if (!ran.untracked.empty())
+    return Fail(Code::kCompile, "the compiler's inputs cannot be followed: " + ran.untracked);
+  TRY(executor_.Run(Preprocessing(make), requester));
+  return ran;
+}
+
+void Headers::Wanted(const HeaderPlan& plan, const Requester& requester, bool missed) {
+  const Digest key = plan.make.Key();
+  std::ignore = store_.index().Put(key.bytes(), ToRecord(plan.make, requester));
+  const std::scoped_lock lock(mutex_);
+  if (missed_.size() > kMaxRemembered) missed_.clear();
+  if (!missed || failed_.contains(key) || (missed_.insert(key).second && !plan.is_common)) return;
+  const auto same = [&](const Wish& wish) { return wish.make.Key() == key; };
+  if (queue_.size() >= kMaxQueued || std::ranges::any_of(queue_, same)) return;
+  queue_.push_back({plan.make, requester.op, requester.environment});
+  queued_.notify_all();
+}
+
+std::vector<Headers::Wish> Headers::Recent() {
+  std::vector<records::HeaderWish> all;
+  store_.index().ForEach<records::HeaderWish>([&](std::string_view, const auto& wish) {
+    if (wish.argv_size() > kHeaderArguments) all.push_back(wish);
+  });
+  std::ranges::sort(all, std::greater(), &records::HeaderWish::time);
+  all.resize(std::min<size_t>(all.size(), store_.max_header_bytes() / kHeaderBytes));
+  std::vector<Wish> wishes;
+  for (const records::HeaderWish& wish : all) wishes.push_back(FromRecord(wish));
+  return wishes;
+}
+
+void Headers::Pause() {
+  std::unique_lock lock(mutex_);
+  paused_ = true;
+  queued_.wait(lock, [&] { return queue_.empty(); });
+  paused_ = false;
+}
+
+std::string Headers::InBackground() {
+  const std::scoped_lock lock(mutex_);
+  return queue_.empty() ? "" : queue_.front().op;
+}
+
+void Headers::Work(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  while (queued_.wait(lock, stop, [&] { return !queue_.empty(); }) && !stop.stop_requested()) {
+    const Wish wish = queue_.front();
+    lock.unlock();
+    Activity activity;
+    const Result<Ran> made =
+        Make(wish.make, {.op = wish.op,
+                         .environment = wish.environment,
+                         .since = Clock::now(),
+                         .activity = activity,
+                         .priority = Priority::kIdle,
+                         .cancelled = [&] { return paused_ || stop.stop_requested(); }});
+    if (made) store_.KeepToLimit();
+    lock.lock();
+    if (!made && made.error().code != Code::kInterrupted) {
+      spdlog::info("{}: no precompiled header: {}", wish.op, Printable(made.error().message));
+      if (made.error().code == Code::kCompile) failed_.insert(wish.make.Key());
+    }
+    queue_.pop_front();
+    queued_.notify_all();
+  }
+}
+
+}  // namespace opkiln
