@@ -1,4 +1,4 @@
-"""Eight ranks ask for one op at the same moment, and share one compile."""
+"""Eight ranks ask for the bundled cpu_adam at the same moment, and share one compile."""
 
 import ctypes
 import json
@@ -6,17 +6,25 @@ import os
 import subprocess
 import tempfile
 import time
-from pathlib import Path
+from array import array
 
-OP = Path(__file__).parent / "scale" / "op.toml"
 RANKS = 8
+
+
+def adam_step(library: str, weight: float, gradient: float) -> float:
+    """Calls the C interface of kernels/cpu_adam/adam.h. With torch, use opkiln.ops.CPUAdam."""
+    memory = [array("f", [value]) for value in (weight, gradient, 0, 0)]
+    tensor = array("q", [*(each.buffer_info()[0] for each in memory), 0, 1, 0, 1, 0])
+    group = array("d", [0.1, 0.9, 0.999, 1e-8, 0, 1, 0])
+    ctypes.CDLL(library).AdamStep(tensor.tobytes(), ctypes.c_int64(1), group.tobytes(), 1)
+    return memory[0][0]
 
 
 def run_job(title: str) -> None:
     began = time.perf_counter()
     ranks = [
         subprocess.Popen(
-            ["opkiln", "build", "--json", OP],
+            ["opkiln", "build", "--json", "cpu_adam"],
             env={**os.environ, "RANK": str(rank)},
             stdout=subprocess.PIPE,
         )
@@ -25,10 +33,10 @@ def run_job(title: str) -> None:
     answers = [json.loads(rank.communicate()[0]) for rank in ranks]
     print(f"{title}: {time.perf_counter() - began:.3f} s for {RANKS} ranks")
     for rank, answer in enumerate(answers):
-        value = ctypes.c_float(rank)
-        scale = ctypes.CDLL(answer["path"]).Scale
-        scale(ctypes.byref(value), ctypes.c_size_t(1), ctypes.c_float(10))
-        print(f"  rank {rank}: {answer['outcome']:6}  Scale({rank}, 10) = {value.value:g}")
+        weight = adam_step(answer["path"], weight=rank, gradient=1)
+        print(
+            f"  rank {rank}: {answer['outcome']:6}  one step of Adam takes {rank} to {weight:.2f}"
+        )
     print(f"  library: {', '.join({answer['path'] for answer in answers})}\n", flush=True)
 
 

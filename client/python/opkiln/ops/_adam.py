@@ -1,0 +1,171 @@
+from __future__ import annotations
+
+import ctypes
+from array import array
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from ._library import check_tensor, library, type_of
+
+_MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+
+
+class CPUAdam(torch.optim.Optimizer):  # type: ignore[misc]
+    """torch.optim.AdamW for parameters in CPU memory, with all of them stepped in one call.
+
+    With decoupled_weight_decay=False it is torch.optim.Adam. The state is float32 for
+    parameters of any type, and has the names that torch gives it.
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        decoupled_weight_decay: bool = True,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "betas": betas,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "amsgrad": amsgrad,
+            "maximize": maximize,
+            "decoupled_weight_decay": decoupled_weight_decay,
+        }
+        super().__init__(params, defaults)
+        library("cpu_adam")
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        try:
+            _settings_of(param_group)
+            for parameter in param_group["params"]:
+                check_tensor(parameter, "a parameter", "cpu")
+                type_of(parameter, "a parameter")
+            if len(set(param_group["params"])) < len(param_group["params"]):
+                raise ValueError("a parameter is in its group twice; list it once")
+        except (TypeError, ValueError):
+            self.param_groups.pop()
+            raise
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        # Torch has cast the state to each parameter's type, which would round it.
+        for group, saved_group in zip(self.param_groups, state_dict["param_groups"]):
+            for key, value in self.defaults.items():
+                group.setdefault(key, value)
+            for parameter, number in zip(group["params"], saved_group["params"]):
+                for key, value in state_dict["state"].get(number, {}).items():
+                    if key in _MOMENTS:
+                        self.state[parameter][key] = value.to(
+                            "cpu", torch.float32, copy=True, memory_format=torch.contiguous_format
+                        )
+                    elif key == "step":
+                        self.state[parameter][key] = int(value)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        # All is checked before anything is changed.
+        known = vars(self).setdefault("_known", {})
+        groups, fields, stepped = array("d"), [], []
+        for number, group in enumerate(self.param_groups):
+            groups.extend(_settings_of(group))
+            amsgrad = group["amsgrad"]
+            for parameter in group["params"]:
+                gradient = parameter.grad
+                if gradient is None:
+                    continue
+                layout = known.get(id(parameter))
+                state = self.state[parameter]
+                if layout is None or not layout.holds(parameter, state, amsgrad):
+                    layout = known[id(parameter)] = _Layout(parameter, state, amsgrad)
+                fields += (
+                    layout.address,
+                    layout.address_of(gradient),
+                    *layout.rest,
+                    int(state["step"]) + 1,
+                    number,
+                )
+                stepped.append((parameter, state))
+        tensors = array("q", fields)
+        library("cpu_adam").AdamStep(
+            ctypes.c_void_p(tensors.buffer_info()[0]),
+            ctypes.c_int64(len(stepped)),
+            ctypes.c_void_p(groups.buffer_info()[0]),
+            torch.get_num_threads(),
+        )
+        for parameter, state in stepped:
+            state["step"] += 1
+            torch.autograd.graph.increment_version(parameter)
+        return loss
+
+
+def _settings_of(group: dict[str, Any]) -> list[float]:
+    """An AdamGroup."""
+    lr, eps, decay = (float(group[key]) for key in ("lr", "eps", "weight_decay"))
+    for name, value in (("lr", lr), ("eps", eps), ("weight_decay", decay)):
+        if not value >= 0:
+            raise ValueError(f"{name} is {value}; it must be 0 or more")
+    betas = [float(beta) for beta in group["betas"]]
+    if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+        raise ValueError(f"betas is {group['betas']}; it must be two numbers from 0 to below 1")
+    return [lr, *betas, eps, decay, group["decoupled_weight_decay"], group["maximize"]]
+
+
+class _Layout:
+    """A parameter and its state, checked. Checking them anew would take longer than the step."""
+
+    def __init__(self, parameter: torch.Tensor, state: dict[str, Any], amsgrad: bool) -> None:
+        check_tensor(parameter, "a parameter", "cpu")
+        kind = type_of(parameter, "a parameter")
+        self.shape, self.dtype = parameter.shape, parameter.dtype
+        self.address: int = parameter.data_ptr()
+        state.setdefault("step", 0)
+        self.moments = []
+        for name in _MOMENTS[: 3 if amsgrad else 2]:
+            if name not in state:
+                state[name] = torch.zeros(self.shape, dtype=torch.float32, device="cpu")
+            moment = state[name]
+            check_tensor(moment, name, "cpu")
+            if moment.dtype != torch.float32 or moment.shape != self.shape:
+                raise ValueError(
+                    f"{name} is {moment.dtype} {list(moment.shape)}, and its parameter needs float32 {list(self.shape)}"
+                )
+            self.moments.append((name, moment, moment.data_ptr()))
+        addresses = [address for _, _, address in self.moments]
+        self.rest = (*[*addresses, 0][:3], parameter.numel(), kind)
+
+    def holds(self, parameter: torch.Tensor, state: dict[str, Any], amsgrad: bool) -> bool:
+        for name, moment, address in self.moments:
+            if state.get(name) is not moment or moment.data_ptr() != address:
+                return False
+        return bool(
+            parameter.data_ptr() == self.address
+            and parameter.dtype is self.dtype
+            and parameter.shape == self.shape
+            and parameter.is_contiguous()
+            and len(self.moments) == (3 if amsgrad else 2)
+        )
+
+    def address_of(self, gradient: torch.Tensor) -> int:
+        usual = (
+            type(gradient) is torch.Tensor and gradient.is_cpu and gradient.layout is torch.strided
+        )
+        if not (usual and gradient.is_contiguous() and gradient.data_ptr()):
+            check_tensor(gradient, "a gradient", "cpu")
+        if gradient.dtype is not self.dtype or gradient.shape != self.shape:
+            raise ValueError(
+                f"a gradient is {gradient.dtype} {list(gradient.shape)}, and its parameter is {self.dtype} {list(self.shape)}"
+            )
+        return int(gradient.data_ptr())
