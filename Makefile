@@ -2,7 +2,7 @@
 
 export OPKILN_DEV_ENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/opkiln-dev
 TOOLS := $(OPKILN_DEV_ENV)/venv/bin
-CXX_FILES = $(shell find client daemon examples tests -name '*.cc' -o -name '*.h')
+CXX_FILES = $(shell find client daemon examples kernels tests -name '*.cc' -o -name '*.cu' -o -name '*.h')
 FUZZ_SECONDS ?= 300
 
 # $(call cmake,FOLDER,OPTIONS)
@@ -11,7 +11,7 @@ sanitized = $(call cmake,$(1),-DOPKILN_TESTS=ON -DCMAKE_C_COMPILER=clang-19 \
 	-DCMAKE_CXX_COMPILER=clang++-19 $(2)) && build/$(1)/tests/unit_tests --gtest_brief=1 && \
 	OPKILN_TEST_BUILD=build/$(1) $(TOOLS)/pytest -q -m 'not python and not full'
 
-.PHONY: all deps demo test-build test lint format test-full test-asan test-tsan fuzz bench clean
+.PHONY: all deps demo test-build test lint format test-full test-torches test-asan test-tsan fuzz bench wheel deb clean
 .NOTPARALLEL:
 
 all:
@@ -36,6 +36,7 @@ lint: test-build
 	$(TOOLS)/ruff format --check
 	$(TOOLS)/ruff check
 	$(TOOLS)/mypy
+	cd deploy/slurm && shellcheck -x -e SC1091 count-job epilog prolog task-prolog train.sbatch ../build-wheel ../install-deps
 	printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 1 \
 		clang-tidy-19 --quiet -p build/release --extra-arg=-Wno-unknown-warning-option
 
@@ -43,8 +44,19 @@ format: deps
 	clang-format-19 -i $(CXX_FILES)
 	$(TOOLS)/ruff format
 
-test-full: test test-asan test-tsan fuzz
+test-full: test test-asan test-tsan fuzz wheel
 	$(TOOLS)/pytest -q -m full
+
+test-torches: test-build
+	deploy/install-deps full
+	$(TOOLS)/pytest -q -m full tests/e2e/test_parity.py
+
+wheel:
+	deploy/install-deps full
+	deploy/build-wheel dist
+
+deb: all
+	cpack --config build/release/CPackConfig.cmake -B dist
 
 test-asan: deps
 	$(call sanitized,asan,-DOPKILN_SANITIZE='address;undefined')

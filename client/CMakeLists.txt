@@ -1,16 +1,32 @@
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(opkiln_support STATIC ${support_sources})
+target_link_libraries(opkiln_support PRIVATE $<BUILD_INTERFACE:opkiln_toml>)
 
 file(GLOB rpc_sources CONFIGURE_DEPENDS rpc/*.cc)
 add_library(opkiln_client STATIC ${rpc_sources})
 target_include_directories(opkiln_client SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
-target_link_libraries(opkiln_client PUBLIC opkiln_support PRIVATE opkiln_proto_headers PkgConfig::nghttp2)
+target_link_libraries(opkiln_client PUBLIC opkiln_support PRIVATE $<BUILD_INTERFACE:opkiln_proto_headers> PkgConfig::nghttp2)
+target_compile_features(opkiln_support PUBLIC cxx_std_23)
+target_include_directories(opkiln_support INTERFACE $<INSTALL_INTERFACE:include/opkiln>)
+set_target_properties(opkiln_support PROPERTIES EXPORT_NAME support)
+set_target_properties(opkiln_client PROPERTIES EXPORT_NAME client)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(opkiln ${cli_sources})
 target_link_libraries(opkiln PRIVATE opkiln_client opkiln_proto opkiln_self_contained CLI11::CLI11
                                      fmt::fmt-header-only Threads::Threads)
-set_target_properties(opkiln PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${OPKILN_BIN})
+add_executable(opkiln-cc programs/cc_main.cc)
+target_link_libraries(opkiln-cc PRIVATE opkiln_client opkiln_own_runtime)
+set_target_properties(opkiln opkiln-cc PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${OPKILN_PACKAGE}/libexec)
+install(TARGETS opkiln opkiln-cc DESTINATION ${OPKILN_INSTALL_PACKAGE}/libexec)
+
+foreach(name opkiln opkilnd)
+  add_executable(${name}_front programs/front_main.cc)
+  target_compile_definitions(${name}_front PRIVATE OPKILN_FRONT_OF_DAEMON=$<STREQUAL:${name},opkilnd>)
+  target_link_libraries(${name}_front PRIVATE opkiln_support opkiln_own_runtime)
+  set_target_properties(${name}_front PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${OPKILN_BIN})
+  install(TARGETS ${name}_front DESTINATION ${OPKILN_INSTALL_BIN})
+endforeach()
 
 # It carries its own libstdc++, since a job may have loaded an older one. libgcc
 # stays shared: Python ends a daemon thread at exit by unwinding through this code.
@@ -21,21 +37,25 @@ target_link_options(opkiln_native PRIVATE -static-libstdc++
                     -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/python/exports.map)
 set_target_properties(opkiln_native PROPERTIES OUTPUT_NAME _native SUFFIX .abi3.so
                                                LIBRARY_OUTPUT_DIRECTORY ${OPKILN_PACKAGE})
+install(TARGETS opkiln_native DESTINATION ${OPKILN_INSTALL_PACKAGE})
 
-file(GLOB_RECURSE python_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/python/opkiln
-     python/opkiln/*.py)
-foreach(file IN LISTS python_files)
-  add_custom_command(
-    OUTPUT ${OPKILN_PACKAGE}/${file}
-    COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/python/opkiln/${file} ${OPKILN_PACKAGE}/${file}
-    DEPENDS python/opkiln/${file})
-endforeach()
-list(TRANSFORM python_files PREPEND ${OPKILN_PACKAGE}/)
+# Puts the files that match the patterns under `from` into the package, under `to`.
+function(add_to_package from to)
+  list(TRANSFORM ARGN PREPEND ${from}/)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${from} ${ARGN})
+  foreach(file IN LISTS files)
+    add_custom_command(
+      OUTPUT ${OPKILN_PACKAGE}/${to}${file}
+      COMMAND ${CMAKE_COMMAND} -E copy ${from}/${file} ${OPKILN_PACKAGE}/${to}${file}
+      DEPENDS ${from}/${file})
+    get_filename_component(folder ${OPKILN_INSTALL_PACKAGE}/${to}${file} DIRECTORY)
+    install(FILES ${from}/${file} DESTINATION ${folder})
+    list(APPEND package_files ${OPKILN_PACKAGE}/${to}${file})
+  endforeach()
+  set(package_files ${package_files} PARENT_SCOPE)
+endfunction()
+add_to_package(${CMAKE_CURRENT_SOURCE_DIR}/python/opkiln "" *.py *.pyi py.typed)
+add_to_package(${PROJECT_SOURCE_DIR}/kernels kernels/ *.toml *.cc *.cu *.h)
 # As pip does at install time.
 add_custom_target(opkiln_python ALL Python::Interpreter -m compileall -q ${OPKILN_PACKAGE}
-                  DEPENDS ${python_files})
-
-if(SKBUILD)
-  install(TARGETS opkiln DESTINATION ${SKBUILD_SCRIPTS_DIR})
-  install(TARGETS opkiln_native DESTINATION opkiln)
-endif()
+                  DEPENDS ${package_files})

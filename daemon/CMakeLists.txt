@@ -1,19 +1,19 @@
-file(GLOB core_sources CONFIGURE_DEPENDS build/*.cc inputs/*.cc plan/*.cc probe/*.cc store/*.cc)
+file(GLOB core_sources CONFIGURE_DEPENDS build/*.cc inputs/*.cc plan/*.cc probe/*.cc share/*.cc store/*.cc)
 list(FILTER core_sources EXCLUDE REGEX "/(gpus_main|gpu_detection)\\.cc$")
 add_library(opkiln_core STATIC ${core_sources} runner/launch.cc)
 target_link_libraries(
   opkiln_core
   PUBLIC opkiln_support opkiln_proto protobuf::libprotobuf fmt::fmt spdlog::spdlog
-  PRIVATE Boost::headers OpenSSL::Crypto PkgConfig::libelf PkgConfig::rocksdb
-          ${SQLITECPP_LIBRARY} SQLite::SQLite3 tomlplusplus::tomlplusplus)
+  PRIVATE Boost::url OpenSSL::Crypto PkgConfig::hiredis PkgConfig::libelf PkgConfig::rocksdb PkgConfig::zstd
+          ${SQLITECPP_LIBRARY} SQLite::SQLite3 opkiln_toml)
+if(hiredis_ssl_FOUND)
+  target_compile_definitions(opkiln_core PRIVATE OPKILN_REDIS_TLS)
+  target_link_libraries(opkiln_core PRIVATE PkgConfig::hiredis_ssl OpenSSL::SSL)
+endif()
 
 file(GLOB server_sources CONFIGURE_DEPENDS server/*.cc)
 add_executable(opkilnd ${server_sources})
-target_link_libraries(opkilnd PRIVATE opkiln_core opkiln_grpc ${GRPC_REFLECTION_LIBRARY} Boost::headers)
-add_custom_command(
-  TARGET opkilnd POST_BUILD
-  COMMAND ${CMAKE_COMMAND} -E make_directory ${OPKILN_BIN}
-  COMMAND ${CMAKE_COMMAND} -E create_symlink ../opkiln/libexec/opkilnd ${OPKILN_BIN}/opkilnd)
+target_link_libraries(opkilnd PRIVATE opkiln_core opkiln_grpc ${GRPC_REFLECTION_LIBRARY} ${SYSTEMD_LIBRARY} Boost::headers)
 
 add_library(opkiln_recorder STATIC runner/recorder.cc)
 target_link_libraries(opkiln_recorder PUBLIC opkiln_support opkiln_proto)
@@ -35,6 +35,4 @@ target_link_libraries(opkiln-preload PRIVATE ${CMAKE_DL_LIBS})
 set(programs opkilnd opkiln-runner opkiln-gpus opkiln-preload)
 set_target_properties(${programs} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${OPKILN_PACKAGE}/libexec
                                              LIBRARY_OUTPUT_DIRECTORY ${OPKILN_PACKAGE}/libexec)
-if(SKBUILD)
-  install(TARGETS ${programs} DESTINATION opkiln/libexec)
-endif()
+install(TARGETS ${programs} DESTINATION ${OPKILN_INSTALL_PACKAGE}/libexec)

@@ -40,3 +40,6 @@ if(OPKILN_SANITIZE)
     target_sources(${program} PRIVATE $<TARGET_OBJECTS:sanitizer_options>)
   endforeach()
 endif()
+
+# For clang-tidy's sake. Jobs get these by their op.toml.
+add_library(kernels_for_lint OBJECT EXCLUDE_FROM_ALL ../kernels/cpu_adam/adam.cc ../kernels/async_io/async_io.cc)

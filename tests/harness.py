@@ -5,10 +5,12 @@ import ctypes
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 import time
+import types
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -19,6 +21,7 @@ VENV = Path(sys.prefix)
 SITE = next(VENV.glob("lib/python3*/site-packages"))
 PIP_CUDA = SITE / "nvidia" / "cu13"
 SYSTEM_PATH = "/usr/bin:/bin"
+NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 
 
 def run(*command, check=True, **options):
@@ -223,3 +226,40 @@ def slow_mount(backing, point, microseconds=0, cache_seconds=60):
         run("fusermount3", "-uz", point, check=False)
         server.kill()
         server.wait()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def redis_server(folder, *options):
+    port = str(free_port())
+    command = [
+        "redis-server",
+        "--bind",
+        "127.0.0.1",
+        "--port",
+        port,
+        "--save",
+        "",
+        "--requirepass",
+        "hunter@2",
+        *options,
+    ]
+    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+
+    def call(*words, **more):
+        client = ["redis-cli", "-p", port, "-a", "hunter@2", *words]
+        return subprocess.run(client, capture_output=True, **more).stdout
+
+    try:
+        wait_for(lambda: call("PING") == b"PONG\n", "Redis")
+        yield types.SimpleNamespace(
+            url=f"redis://:hunter%402@127.0.0.1:{port}", port=port, process=process, call=call
+        )
+    finally:
+        process.kill()
+        process.wait()

@@ -81,11 +81,16 @@ const char* VerdictName(v1::CheckResult::Verdict verdict) {
 }  // namespace
 
 Result<int> BuildCommand(const Client& client, const BuildOptions& options) {
+  return BuildEach(client, options, [&](const Answer& answer) { Print(answer, options); });
+}
+
+Result<int> BuildEach(const Client& client, const BuildOptions& options,
+                      const std::function<void(const Answer&)>& built) {
   const std::vector<Subject> subjects =
       TRY(FindSubjects(client, options.ops, BaseRequest(options)));
   return AskEach(client, subjects, [&](const Subject& subject, const Result<Answer>& answer) {
     if (!answer) return Complain(subject, answer.error(), subjects.size() == 1);
-    Print(*answer, options);
+    built(*answer);
     return true;
   });
 }

@@ -1,10 +1,14 @@
 // The subcommands of `opkiln`. Each returns the program's exit status.
-
 #ifndef OPKILN_CLIENT_CLI_COMMANDS_H_
 #define OPKILN_CLIENT_CLI_COMMANDS_H_
 
+#include <functional>
+#include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
+#include "client/cli/output.h"
 #include "client/rpc/client.h"
 
 namespace opkiln {
@@ -17,21 +21,67 @@ struct BuildOptions {
   bool json = false;
   bool verbose = false;
 };
-
 Result<int> BuildCommand(const Client& client, const BuildOptions& options);
+// Says what failed, and gives `built` the rest.
+Result<int> BuildEach(const Client& client, const BuildOptions& options,
+                      const std::function<void(const Answer&)>& built);
 Result<int> WarmCommand(const Client& client, const BuildOptions& options);
 Result<int> AvailableCommand(const Client& client, const BuildOptions& options);
 Result<int> DoctorCommand(const Client& client, const BuildOptions& options);
 Result<int> FingerprintCommand(const Client& client, const BuildOptions& options);
 
+struct StatusOptions {
+  bool json = false;
+  bool watch = false;
+  bool prometheus = false;
+};
+Result<int> StatusCommand(const Client& client, const StatusOptions& options);
+
+struct HistoryOptions {
+  std::string op;
+  std::string job;
+  std::string since;
+  std::string until;
+  std::optional<std::string> trace;
+  bool json = false;
+};
+Result<int> ListCommand(const Client& client, const HistoryOptions& options);
+Result<int> WhyCommand(const Client& client, const HistoryOptions& options);
+Result<int> LogCommand(const Client& client, const HistoryOptions& options);
+
 Result<int> StartCommand(const Client& client);
 Result<int> StopCommand(const Client& client);
-Result<int> StatusCommand(const Client& client, bool json);
-Result<int> ListCommand(const Client& client, bool json);
 Result<int> GcCommand(const Client& client, const std::string& op, const std::string& max_size);
 
-// Becomes the command, so signals and the exit status need no passing on.
-Result<int> RunCommandWithDropIn(const Package& package, const Strings& command);
+Result<int> ExportCommand(const Client& client, const BuildOptions& options, const std::string& job,
+                          const std::string& file);
+Result<int> ImportCommand(const Client& client, const std::string& file, const Strings& trusted,
+                          bool json);
+Result<int> KeyCommand(const Client& client, bool json);
+
+// Sets the variable that KEY=VALUE stands for, and returns its name.
+Result<std::string> ApplyFlag(const std::string& assignment);
+Result<> BecomeUser(const std::string& name);
+Result<int> ConfigCommand(const Strings& set_by_flag, bool json);
+// `action` is "enable" or "disable".
+Result<int> EnableCommand(const Package& package, const std::string& action,
+                          const std::string& python);
+Result<int> EnvCommand(const Package& package, bool for_slurm);
+
+// Ends as the command ends, by its exit status or its signal.
+Result<int> RunCommandWithDropIn(const Package& package, const Strings& command,
+                                 const Strings& gpus);
+
+// Each view of the files has a store of its own.
+template <typename Message>
+Result<std::vector<Message>> AskAll(const Client& client, std::string_view method,
+                                    const std::string& request) {
+  std::vector<Message> answers;
+  for (const std::string& encoded : TRY(client.QueryEachStore(method, request))) {
+    answers.push_back(TRY(Decode<Message>(encoded)));
+  }
+  return answers;
+}
 
 }  // namespace opkiln
 

@@ -3,11 +3,40 @@
 #include <fmt/core.h>
 #include <google/protobuf/util/json_util.h>
 #include <google/protobuf/wrappers.pb.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdio>
 
 namespace opkiln {
+namespace {
+
+size_t Columns() {
+  winsize terminal{};
+  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &terminal) == 0 && terminal.ws_col >= 40
+             ? terminal.ws_col - 1
+             : 80;
+}
+
+// A word that is too long keeps a line to itself.
+Strings Broken(std::string_view text, size_t width, bool in_shell) {
+  Strings lines;
+  size_t begin = 0;
+  size_t space = 0;
+  bool quoted = false;
+  for (size_t i = text.find_first_not_of(' '); i < text.size(); ++i) {
+    if (in_shell && text[i] == '\'' && (quoted || i == 0 || text[i - 1] != '\\')) quoted = !quoted;
+    if (text[i] == ' ' && !quoted) space = i;
+    if (i - begin < width || space <= begin) continue;
+    lines.emplace_back(text.substr(begin, space - begin));
+    begin = space + 1;
+  }
+  lines.emplace_back(text.substr(begin));
+  return lines;
+}
+
+}  // namespace
 
 void PrintLine(std::string_view text) {
   const std::string line = Printable(text) + "\n";
@@ -15,17 +44,33 @@ void PrintLine(std::string_view text) {
   std::fflush(stdout);
 }
 
-void PrintTable(const std::vector<Strings>& rows) {
+std::string FormatTable(const std::vector<Strings>& rows, bool wrap) {
   std::vector<size_t> widths;
   for (const Strings& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
   }
+  Strings lines;
   for (const Strings& row : rows) {
-    std::string line;
-    for (size_t i = 0; i + 1 < row.size(); ++i) line += fmt::format("{:{}}  ", row[i], widths[i]);
-    PrintLine(Trim(line + Join(Split(row.back(), "\n"), "\n" + std::string(line.size(), ' '))));
+    std::string start;
+    for (size_t i = 0; i + 1 < row.size(); ++i) start += fmt::format("{:{}}  ", row[i], widths[i]);
+    Strings parts;
+    for (const std::string_view part : Split(row.back(), "\n")) {
+      Append(parts,
+             Broken(part, wrap ? Columns() - std::min(start.size(), Columns() / 2) : SIZE_MAX,
+                    /*in_shell=*/false));
+    }
+    lines.emplace_back(Trim(start + Join(parts, "\n" + std::string(start.size(), ' '))));
   }
+  return Join(lines, "\n");
+}
+
+void PrintTable(const std::vector<Strings>& rows) {
+  PrintLine(FormatTable(rows, isatty(STDOUT_FILENO) != 0));
+}
+
+std::string WrapCommand(std::string_view command) {
+  return Join(Broken(command, Columns() - 6, /*in_shell=*/true), " \\\n    ");
 }
 
 std::string ToJson(const google::protobuf::Message& message, bool indented) {

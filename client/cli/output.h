@@ -17,7 +17,12 @@ void PrintLine(std::string_view text);
 
 // Columns two spaces apart. The last is not padded, and its further lines are
 // indented to it.
+// With `wrap`, it is broken at spaces to fit the terminal, or else 80 columns.
+std::string FormatTable(const std::vector<Strings>& rows, bool wrap);
+// Wraps for a terminal only.
 void PrintTable(const std::vector<Strings>& rows);
+// Broken with backslashes, so that a shell still takes it.
+std::string WrapCommand(std::string_view command);
 
 // With the field names of opkiln.proto, and also the fields that are unset.
 std::string ToJson(const google::protobuf::Message& message, bool indented = false);

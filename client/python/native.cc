@@ -2,11 +2,14 @@
 
 #include <Python.h>
 
+#include <atomic>
 #include <memory>
 
 #include "client/rpc/client.h"
 #include "client/rpc/drop_in.h"
+#include "client/rpc/launcher.h"
 #include "client/rpc/progress_display.h"
+#include "client/support/config.h"
 
 namespace opkiln {
 namespace {
@@ -67,31 +70,49 @@ Result<T> WithClient(const std::string& package, Environment environment,
     thread = PyEval_SaveThread();
     return raised;
   };
-  const Result<Client> client =
-      Client::Create(Package(package), std::move(environment), interrupted);
-  Result<T> result = client ? call(*client) : std::unexpected(client.error());
+  static std::atomic<bool> on_temporary_home = false;
+  Result<T> result = Fail(Code::kSystem, "");
+  if (!on_temporary_home) {
+    const Result<Client> client = Client::Create(Package(package), environment, interrupted);
+    result = client ? call(*client) : std::unexpected(client.error());
+  }
+  const bool unserved = !result && (result.error().code == Code::kSystem ||
+                                    result.error().code == Code::kUnavailable);
+  if (const auto client =
+          unserved ? Client::CreateTemporary(Package(package), std::move(environment), interrupted)
+                   : Fail(Code::kSystem, "")) {
+    if (!on_temporary_home.exchange(true))
+      Say(result.error().message + ". Using the temporary home " + client->home().folder());
+    result = call(*client);
+  }
   PyEval_RestoreThread(thread);
   return result;
 }
 
 PyObject* Ask(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
-  static std::array names = {"package",     "method",    "op_file",
-                             "op_json",     "alias",     "alias_inputs",
-                             "gpus",        "cpu",       "target_file",
-                             "cached_only", "variables", static_cast<const char*>(nullptr)};
+  static std::array names = {"package",      "method",
+                             "op_file",      "op_json",
+                             "alias",        "alias_inputs",
+                             "gpus",         "cpu",
+                             "target_file",  "cached_only",
+                             "variables",    "argv",
+                             "probe_source", static_cast<const char*>(nullptr)};
   std::string package;
   std::string method;
   Request request;
   int cached_only = 0;
   Strings variables;
+  std::string probe_source;
   if (PyArg_ParseTupleAndKeywords(
-          args, keywords, "O&O&|$O&O&O&O&O&O&O&pO&", const_cast<char**>(names.data()), ToText,
+          args, keywords, "O&O&|$O&O&O&O&O&O&O&pO&O&O&", const_cast<char**>(names.data()), ToText,
           &package, ToText, &method, ToText, &request.op_file, ToText, &request.op_json, ToText,
           &request.alias, ToTexts, &request.alias_inputs, ToTexts, &request.gpus, ToText,
-          &request.cpu, ToText, &request.target_file, &cached_only, ToTexts, &variables) == 0) {
+          &request.cpu, ToText, &request.target_file, &cached_only, ToTexts, &variables, ToTexts,
+          &request.argv, ToText, &probe_source) == 0) {
     return nullptr;
   }
   request.cached_only = cached_only != 0;
+  if (!probe_source.empty()) request.probe_source = probe_source;
   for (const std::string& variable : variables) {
     request.variables[variable.substr(0, variable.find('='))] = After(variable, "=");
   }
@@ -100,7 +121,8 @@ PyObject* Ask(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
                          [&](const Client& client) { return client.Ask(method, request); });
   if (!answer && answer.error().code == Code::kNotCached) Py_RETURN_NONE;
   if (!answer) return Raise(answer.error());
-  return Py_BuildValue("{sNsNsNsN}", "path", ToPython(answer->path), "commands",
+  return Py_BuildValue("{sisNsNsNsNsN}", "exit_code", answer->compiled.exit_code, "cuda_toolkit",
+                       ToPython(answer->cuda_toolkit), "path", ToPython(answer->path), "commands",
                        ToPython(answer->commands), "warnings", ToPython(answer->warnings),
                        "cuda_arch_list", ToPython(answer->cuda_arch_list));
 }
@@ -123,6 +145,30 @@ PyObject* DropIn(PyObject* /*module*/, PyObject* argument) {
   return ToPython(Assignments(DropInVariables(Package(package), ProcessEnvironment())));
 }
 
+PyObject* Wrap(PyObject* /*module*/, PyObject* args) {
+  std::string package;
+  Strings compiler;
+  if (PyArg_ParseTuple(args, "O&O&", ToText, &package, ToTexts, &compiler) == 0) return nullptr;
+  const Result<std::string> path = WrapCompiler(Package(package), compiler, ProcessEnvironment());
+  return path ? ToPython(*path) : Raise(path.error());
+}
+
+PyObject* IsDisabled(PyObject* /*module*/, PyObject* /*unused*/) {
+  // Bad settings are for the first build to report.
+  const Environment environment = ProcessEnvironment();
+  const Environment all = WithConfig(environment).value_or(environment);
+  const Result<Settings> settings =
+      Settings::From({{"OPKILN_DISABLE", std::string(Get(all, "OPKILN_DISABLE"))}});
+  return PyBool_FromLong(settings && settings->disable ? 1 : 0);
+}
+
+PyObject* LocateOp(PyObject* /*module*/, PyObject* args) {
+  std::string package;
+  std::string name;
+  if (PyArg_ParseTuple(args, "O&O&", ToText, &package, ToText, &name) == 0) return nullptr;
+  return ToPython(Package(package).LocateOp(name));
+}
+
 PyObject* SayText(PyObject* /*module*/, PyObject* argument) {
   std::string text;
   if (ToText(argument, &text) == 0) return nullptr;
@@ -141,6 +187,9 @@ PyMODINIT_FUNC PyInit__native() {
        METH_VARARGS | METH_KEYWORDS, nullptr},
       {"cpu", opkiln::Cpu, METH_O, nullptr},
       {"drop_in_variables", opkiln::DropIn, METH_O, nullptr},
+      {"wrap_compiler", opkiln::Wrap, METH_VARARGS, nullptr},
+      {"is_disabled", opkiln::IsDisabled, METH_NOARGS, nullptr},
+      {"locate_op", opkiln::LocateOp, METH_VARARGS, nullptr},
       {"say", opkiln::SayText, METH_O, nullptr},
       {},
   });

@@ -5,6 +5,7 @@
 #include "client/rpc/daemon_control.h"
 #include "client/rpc/instance_order.h"
 #include "client/rpc/progress_display.h"
+#include "client/support/config.h"
 #include "client/support/files.h"
 #include "client/support/process.h"
 
@@ -26,12 +27,15 @@ std::string LoadedLibstdcxx() {
   return path;
 }
 
-RequestContext ContextOf(const Environment& environment) {
-  return {.environment = AllowedVariables(environment),
-          .view = ViewId::OfThisProcess(),
-          .job = std::string(Get(environment, "SLURM_JOB_ID")),
-          .cgroup = ReadFile("/proc/self/cgroup").value_or(""),
-          .libstdcxx = LoadedLibstdcxx()};
+RequestContext ContextOf(const Environment& environment, const Settings& settings) {
+  return {
+      .environment = AllowedVariables(environment),
+      .view = ViewId::OfThisProcess(),
+      .job = std::string(Get(environment, "SLURM_JOB_ID")),
+      .cgroup = ReadFile("/proc/self/cgroup").value_or(""),
+      .libstdcxx = LoadedLibstdcxx(),
+      .rank = std::string(Get(environment, environment.contains("RANK") ? "RANK" : "SLURM_PROCID")),
+      .settings = settings};
 }
 
 bool FailedWith(const auto& result, Code code) { return !result && result.error().code == code; }
@@ -40,16 +44,34 @@ bool FailedWith(const auto& result, Code code) { return !result && result.error(
 
 Result<Client> Client::Create(Package package, Environment environment,
                               std::function<bool()> interrupted) {
-  const Settings settings = TRY(Settings::From(environment));
-  Home home = TRY(Home::Find(settings, environment));
-  return Client(std::move(package), std::move(environment), std::move(home),
-                {.silence = settings.response_timeout, .interrupted = std::move(interrupted)});
+  // A service sees the config files too, but not this process's variables.
+  const bool may_use_service = Get(environment, "OPKILN_HOME").empty();
+  environment = TRY(WithConfig(std::move(environment)));
+  Settings settings = TRY(Settings::From(environment));
+  Result<Home> home = Home::Find(settings, environment);
+  if (!home) return Fail(Code::kSystem, home.error().message);
+  Client client(std::move(package), std::move(environment), std::move(settings), *std::move(home),
+                std::move(interrupted));
+  client.may_use_service_ = may_use_service;
+  return client;
+}
+
+Result<Client> Client::CreateTemporary(Package package, Environment environment,
+                                       std::function<bool()> interrupted) {
+  environment["OPKILN_HOME"] = TRY(Home::Temporary(environment)).folder();
+  return Create(std::move(package), std::move(environment), std::move(interrupted));
 }
 
 Result<> Client::WithInstance(const Instance& instance, const Exchange& exchange) const {
   for (int lost = 0;;) {
     Result<Fd> socket = instance.Connect();
-    if (socket && !*socket) socket = ConnectOrStart(instance, package_, environment_, patience_);
+    // Once: a service that fails is not asked again.
+    if (socket && !*socket && may_use_service_ && lost == 0 &&
+        instance.folder() == home_.instance(0).folder()) {
+      socket = Instance::ConnectToService();
+    }
+    if (socket && !*socket)
+      socket = ConnectOrStart(instance, package_, environment_, patience_, starts_ahead_);
     // Noted before the wait, so that no rank kills the daemon that another rank
     // has just started in place of a hung one.
     const std::optional<pid_t> daemon = instance.Daemon();
@@ -59,7 +81,9 @@ Result<> Client::WithInstance(const Instance& instance, const Exchange& exchange
     if (FailedWith(served, Code::kSilent)) {
       Say(served.error().message + "; replacing it");
       // One that cannot be killed is passed over like one of another view.
-      if (!daemon || !KillDaemon(instance, *daemon)) return Fail(Code::kOtherView, "");
+      const bool silent_service = !daemon && socket && lost == 0;
+      if (!silent_service && (!daemon || !KillDaemon(instance, *daemon)))
+        return Fail(Code::kOtherView, "");
     } else if (!FailedWith(served, Code::kUnavailable)) {
       return served;
     }
@@ -100,7 +124,7 @@ Result<std::string> Client::ProbeGpus() const {
 }
 
 Result<Answer> Client::Ask(std::string_view method, const Request& request) const {
-  RequestContext context = ContextOf(environment_);
+  RequestContext context = ContextOf(environment_, settings_);
   for (const auto& [name, value] : request.variables) context.environment[name] = value;
   Result<Answer> answer;
   TRY(WithDaemon([&](int socket) -> Result<> {
@@ -143,10 +167,18 @@ Result<std::string> Client::Query(std::string_view method, std::string_view requ
 }
 
 Result<std::string> Client::Query(const Instance& instance, std::string_view method,
-                                  std::string_view request) const {
+                                  std::string_view request, bool patient) const {
   const Fd socket = TRY(instance.Connect());
   if (!socket) return Fail(Code::kUnavailable, "no daemon listens on " + instance.socket());
-  return Unary(socket.get(), method, request);
+  if (!patient) return Unary(socket.get(), method, request);
+  // Only a daemon that answers at all is waited for.
+  TRY(Unary(socket.get(), "Ping", ""));
+  const Fd again = TRY(instance.Connect());
+  if (!again) return Fail(Code::kUnavailable, "the daemon stopped");
+  std::string response;
+  TRY(Call(again.get(), method, request, {.interrupted = patience_.interrupted},
+           [&](auto message) { response = message; }));
+  return response;
 }
 
 Result<Strings> Client::QueryEachStore(std::string_view method, std::string_view request) const {
@@ -158,15 +190,19 @@ Result<Strings> Client::QueryEachStore(std::string_view method, std::string_view
     TRY(WithInstance(instance, [&](int socket) -> Result<> {
       // Evicting from a large store can take longer than a daemon may be silent.
       TRY(Unary(socket, "Ping", ""));
-      const Fd again = TRY(instance.Connect());
-      if (!again) return Fail(Code::kUnavailable, "the daemon stopped");
-      return Call(again.get(), method, request, {.interrupted = patience_.interrupted},
-                  [&](auto message) { responses.emplace_back(message); });
+      responses.push_back(TRY(Query(instance, method, request, /*patient=*/true)));
+      return {};
     }));
     // It was started in this view, which may not be the one that the store is for.
     if (!was_running && home_.instance(1).Exists()) TRY(Stop(instance));
   }
   return responses;
+}
+
+Result<std::string> Client::Start() const {
+  Client starter = *this;
+  starter.starts_ahead_ = true;
+  return starter.Query("GetStatus", "");
 }
 
 std::vector<Instance> Client::Running() const {
@@ -182,7 +218,7 @@ Result<> Client::Stop(const Instance& instance) const {
   const std::optional<pid_t> daemon = instance.Daemon();
   if (!daemon) return {};
   const bool silent = FailedWith(Query(instance, "Stop", ""), Code::kSilent);
-  if (!silent && AwaitExit(instance, *daemon, std::chrono::seconds(15))) return {};
+  if (!silent && AwaitExit(instance, *daemon, std::chrono::seconds(60))) return {};
   if (KillDaemon(instance, *daemon)) return {};
   return Fail(Code::kSystem, "the daemon of " + instance.folder() +
                                  " neither stops nor dies; it may wait for a hung file system");

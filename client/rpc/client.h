@@ -24,19 +24,25 @@ class Client {
   static Result<Client> Create(Package package, Environment environment,
                                std::function<bool()> interrupted = {});
 
+  // The same on a temporary home, for when no daemon can serve the usual one.
+  static Result<Client> CreateTemporary(Package package, Environment environment,
+                                        std::function<bool()> interrupted);
+
   // `method` is Build, Check or Describe. Shows progress and notes on standard
   // error.
   Result<Answer> Ask(std::string_view method, const Request& request) const;
 
   // A unary call, with encoded messages.
   Result<std::string> Query(std::string_view method, std::string_view request) const;
-  // The same to one instance. Starts no daemon.
+  // The same to one instance. Starts no daemon. A `patient` call waits for any time.
   Result<std::string> Query(const Instance& instance, std::string_view method,
-                            std::string_view request) const;
+                            std::string_view request, bool patient = false) const;
 
   // The same to each instance of the home, whether or not its daemon runs.
   Result<Strings> QueryEachStore(std::string_view method, std::string_view request) const;
 
+  // Starts a daemon ahead of a job, if none runs. Returns its encoded Status.
+  Result<std::string> Start() const;
   // The home's instances that have a daemon.
   std::vector<Instance> Running() const;
 
@@ -44,16 +50,19 @@ class Client {
   Result<> Stop(const Instance& instance) const;
 
   const Package& package() const { return package_; }
+  const Settings& settings() const { return settings_; }
   const Home& home() const { return home_; }
 
  private:
   using Exchange = std::function<Result<>(int socket)>;
 
-  Client(Package package, Environment environment, Home home, Patience patience)
+  Client(Package package, Environment environment, Settings settings, Home home,
+         std::function<bool()> interrupted)
       : package_(std::move(package)),
         environment_(std::move(environment)),
+        settings_(std::move(settings)),
         home_(std::move(home)),
-        patience_(std::move(patience)) {}
+        patience_{settings_.response_timeout, std::move(interrupted)} {}
 
   // Runs `exchange` on new connections until a daemon has served it.
   Result<> WithDaemon(const Exchange& exchange) const;
@@ -62,8 +71,11 @@ class Client {
   Result<std::string> ProbeGpus() const;
 
   Package package_;
-  Environment environment_;
+  Environment environment_;  // With the config files' settings.
+  Settings settings_;
   Home home_;
+  bool may_use_service_ = false;
+  bool starts_ahead_ = false;
   Patience patience_;
 };
 

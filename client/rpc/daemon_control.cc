@@ -19,9 +19,9 @@ void Pause() { poll(nullptr, 0, kPause.count()); }
 
 // Returns when the socket listens. The daemon's first process does no more.
 Result<> Launch(const Instance& instance, const Package& package, const Environment& environment,
-                const Patience& patience) {
+                const Patience& patience, bool ahead) {
   const Finished finished = TRY(RunCommand({
-      .argv = {package.daemon(), "--detach", instance.folder()},
+      .argv = {package.daemon(), ahead ? "--detach-ahead" : "--detach", instance.folder()},
       .environment = Assignments(SettingVariables(environment)),
       .timeout = patience.silence,
       .cancelled = patience.interrupted,
@@ -34,7 +34,7 @@ Result<> Launch(const Instance& instance, const Package& package, const Environm
 }  // namespace
 
 Result<Fd> ConnectOrStart(const Instance& instance, const Package& package,
-                          const Environment& environment, const Patience& patience) {
+                          const Environment& environment, const Patience& patience, bool ahead) {
   TRY(instance.Prepare());
   bool launched = false;
   for (auto waited = 0ms;; waited += kPause) {
@@ -43,7 +43,7 @@ Result<Fd> ConnectOrStart(const Instance& instance, const Package& package,
       if (launched) return Fail(Code::kUnavailable, "the daemon exited at once");
       const Fd starter = TRY(instance.LockAsStarter());
       if ((starter || waited > kStarterTimeout) && !instance.Daemon()) {
-        TRY(Launch(instance, package, environment, patience));
+        TRY(Launch(instance, package, environment, patience, ahead));
         launched = true;
         continue;
       }

@@ -10,9 +10,10 @@ namespace opkiln {
 
 // Connects to the instance's daemon, after starting it if none runs. Of the
 // processes that race here, one starts it and the others wait. The daemon gets
-// the settings in `environment` and nothing else of the caller.
+// the settings in `environment` and nothing else of the caller. One that is
+// started `ahead` of a job revalidates the ops that were served last.
 Result<Fd> ConnectOrStart(const Instance& instance, const Package& package,
-                          const Environment& environment, const Patience& patience);
+                          const Environment& environment, const Patience& patience, bool ahead);
 
 // Waits until no daemon, or another one, holds the instance. False on timeout.
 bool AwaitExit(const Instance& instance, pid_t daemon, std::chrono::seconds timeout);

@@ -1,5 +1,8 @@
 #include "client/rpc/drop_in.h"
 
+#include "client/support/config.h"
+#include "client/support/files.h"
+#include "client/support/home.h"
 #include "client/support/settings.h"
 
 namespace opkiln {
@@ -15,7 +18,23 @@ Environment DropInVariables(const Package& package, const Environment& environme
   if (path != hook && !path.starts_with(hook + ":")) {
     variables["PYTHONPATH"] = path.empty() ? hook : hook + ":" + path;
   }
+  // Its default is the user's home, where every node takes one lock.
+  if (!environment.contains("FLASHINFER_WORKSPACE_BASE")) {
+    const Environment all = WithConfig(environment).value_or(environment);
+    if (const auto home = Home::Find(Settings::From(all).value_or(Settings()), all)) {
+      variables["FLASHINFER_WORKSPACE_BASE"] = home->folder() + "/flashinfer";
+    }
+  }
+  for (const char* name : {"FLASHINFER_CXX_LAUNCHER", "FLASHINFER_NVCC_LAUNCHER"}) {
+    if (!environment.contains(name) && ShellQuote(package.launcher()) == package.launcher())
+      variables[name] = package.launcher();
+  }
   return variables;
+}
+
+void MarkDropInSeen(const Environment& environment) {
+  const std::string marker(Get(environment, kMarkerVariable));
+  if (BaseName(marker).starts_with("opkiln-run-")) unlink(marker.c_str());
 }
 
 }  // namespace opkiln

@@ -11,6 +11,10 @@ namespace opkiln {
 // launcher forwards PYTHON* to other nodes and not OPKILN_*.
 Environment DropInVariables(const Package& package, const Environment& environment);
 
+// Names a file that `opkiln run` makes, and that the hook and the launcher remove.
+inline constexpr const char* kMarkerVariable = "OPKILN_RUN_MARKER";
+void MarkDropInSeen(const Environment& environment);
+
 }  // namespace opkiln
 
 #endif  // OPKILN_CLIENT_RPC_DROP_IN_H_

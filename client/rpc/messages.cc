@@ -1,5 +1,7 @@
 #include "client/rpc/messages.h"
 
+#include <unistd.h>
+
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
@@ -41,7 +43,35 @@ void AddAlias(pbf_writer alias, const Request& request) {
   }
 }
 
-void AddCaller(pbf_writer caller, const RequestContext& context) {
+void AddInvocation(pbf_writer invocation, const Request& request) {
+  using Message = v1::Invocation;
+  for (const std::string& word : request.argv)
+    invocation.add_string(Message::kArgvFieldNumber, word);
+  for (const std::string& variable : request.locale)
+    invocation.add_string(Message::kLocaleFieldNumber, variable);
+  AddText(invocation, Message::kDirectoryFieldNumber, request.directory);
+  if (request.probe_source)
+    invocation.add_string(Message::kProbeSourceFieldNumber, *request.probe_source);
+}
+
+void AddSharing(pbf_writer sharing, const Settings& settings) {
+  using Message = v1::Sharing;
+  AddText(sharing, Message::kLocationFieldNumber, settings.shared);
+  sharing.add_bool(Message::kReadOnlyFieldNumber, settings.shared_read_only);
+  sharing.add_uint64(Message::kMaxBytesFieldNumber, settings.shared_max_size);
+  sharing.add_int64(Message::kMaxAgeSecondsFieldNumber, settings.shared_max_age.count());
+  sharing.add_int64(Message::kTimeoutSecondsFieldNumber, settings.shared_timeout.count());
+  AddText(sharing, Message::kCaFileFieldNumber, settings.shared_ca_file);
+  AddText(sharing, Message::kSigningKeyFieldNumber, settings.signing_key);
+  AddText(sharing, Message::kTrustedKeysFieldNumber, settings.trusted_keys);
+}
+
+void AddCaller(pbf_writer caller, const Request& request, const RequestContext& context) {
+  if (!context.settings.shared.empty() || !request.transfer.empty())
+    AddSharing(pbf_writer(caller, v1::Caller::kSharingFieldNumber), context.settings);
+  if (ParseInteger<unsigned>(context.rank))
+    AddText(caller, v1::Caller::kRankFieldNumber, context.rank);
+  caller.add_int32(v1::Caller::kPidFieldNumber, getpid());
   AddText(caller, v1::Caller::kJobFieldNumber, context.job);
   AddText(caller, v1::Caller::kCgroupFieldNumber, context.cgroup);
   pbf_writer view(caller, v1::Caller::kViewFieldNumber);
@@ -92,6 +122,28 @@ Progress DecodeProgress(pbf_reader reader) {
   return progress;
 }
 
+Compiled DecodeCompiled(pbf_reader reader) {
+  using Message = v1::Compiled;
+  Compiled compiled;
+  const std::map<uint32_t, std::string*> texts = {
+      {Bytes(Message::kLogFieldNumber), &compiled.log},
+      {Bytes(Message::kOutputFieldNumber), &compiled.output},
+      {Bytes(Message::kDependenciesFieldNumber), &compiled.dependencies},
+      {Bytes(Message::kDependencyOutputFieldNumber), &compiled.dependency_output},
+      {Bytes(Message::kMovedFromFieldNumber), &compiled.moved_from},
+      {Bytes(Message::kMovedToFieldNumber), &compiled.moved_to}};
+  while (reader.next()) {
+    if (const auto text = texts.find(reader.tag_and_type()); text != texts.end()) {
+      *text->second = reader.get_string();
+    } else if (reader.tag_and_type() == Varint(Message::kExitCodeFieldNumber)) {
+      compiled.exit_code = reader.get_int32();
+    } else {
+      reader.skip();
+    }
+  }
+  return compiled;
+}
+
 Answer DecodeAnswer(std::string encoded) {
   using Message = v1::Result;
   Answer answer;
@@ -117,6 +169,15 @@ Answer DecodeAnswer(std::string encoded) {
         break;
       case Bytes(Message::kWarningsFieldNumber):
         answer.warnings = reader.get_string();
+        break;
+      case Bytes(Message::kCompiledFieldNumber):
+        answer.compiled = DecodeCompiled(reader.get_message());
+        break;
+      case Bytes(Message::kFingerprintFieldNumber):
+        if (pbf_reader node = reader.get_message();
+            node.next(v1::Fingerprint::kCudaToolkitFieldNumber, pbf_wire_type::length_delimited)) {
+          answer.cuda_toolkit = node.get_string();
+        }
         break;
       case Bytes(Message::kCudaArchListFieldNumber):
         answer.cuda_arch_list = reader.get_string();
@@ -170,8 +231,10 @@ std::string EncodeRequest(const Request& request, const RequestContext& context)
     entry.add_string(2, value);
   }
   AddTarget(pbf_writer(writer, Message::kTargetFieldNumber), request, context);
+  AddInvocation(pbf_writer(writer, Message::kInvocationFieldNumber), request);
+  AddText(writer, Message::kTransferFieldNumber, request.transfer);
   AddAlias(pbf_writer(writer, Message::kAliasFieldNumber), request);
-  AddCaller(pbf_writer(writer, Message::kCallerFieldNumber), context);
+  AddCaller(pbf_writer(writer, Message::kCallerFieldNumber), request, context);
   return encoded;
 }
 
@@ -223,6 +286,8 @@ std::string OutcomeName(int outcome) {
       return "built";
     case v1::OUTCOME_JOINED:
       return "joined";
+    case v1::OUTCOME_FETCHED:
+      return "fetched";
     case v1::OUTCOME_FAILED:
       return "failed";
     default:

@@ -14,6 +14,7 @@
 
 #include "client/support/environment.h"
 #include "client/support/result.h"
+#include "client/support/settings.h"
 #include "client/support/view.h"
 
 namespace opkiln {
@@ -22,6 +23,12 @@ namespace opkiln {
 struct Request {
   std::string op_file;
   std::string op_json;
+  // Of an Invocation.
+  Strings argv;
+  std::string directory;
+  Strings locale;
+  std::optional<std::string> probe_source;
+  std::string transfer;  // An encoded Transfer.
   std::string alias;
   Strings alias_inputs;
   Strings gpus;
@@ -41,6 +48,8 @@ struct RequestContext {
   std::string job;
   std::string cgroup;
   std::string libstdcxx;
+  std::string rank;
+  Settings settings;
   std::optional<std::string> mounts;
   std::optional<std::string> gpu_report;  // An encoded GpuReport.
 };
@@ -58,6 +67,16 @@ struct Progress {
   bool show = false;
 };
 
+struct Compiled {
+  int exit_code = 0;
+  std::string log;
+  std::string output;
+  std::string dependencies;
+  std::string dependency_output;
+  std::string moved_from;
+  std::string moved_to;
+};
+
 struct Answer {
   std::string name;
   std::string path;
@@ -67,6 +86,8 @@ struct Answer {
   Strings commands;
   std::string warnings;
   std::string cuda_arch_list;
+  std::string cuda_toolkit;
+  Compiled compiled;
   std::string encoded;  // The whole Result, for those who link libprotobuf.
 };
 

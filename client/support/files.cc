@@ -52,6 +52,18 @@ Result<> WriteFile(const std::string& path, std::string_view data) {
   return {};
 }
 
+Result<> ReplaceFile(const std::string& path, std::string_view data, unsigned mode) {
+  const std::string staged = path + "." + RandomHex();
+  const Fd fd(open(staged.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (fd && WriteAll(fd.get(), data) && fchmod(fd.get(), mode) == 0 && fdatasync(fd.get()) == 0 &&
+      rename(staged.c_str(), path.c_str()) == 0) {
+    return {};
+  }
+  const int error = errno;
+  unlink(staged.c_str());
+  return FailErrno("cannot write " + path, error);
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): once for each missing parent.
 Result<> MakeFolders(const std::string& path) {
   if (mkdir(path.c_str(), 0700) == 0 || errno == EEXIST) return {};

@@ -19,6 +19,9 @@ Result<> WriteAll(int fd, std::string_view data);
 // Creates or truncates, with mode 0600.
 Result<> WriteFile(const std::string& path, std::string_view data);
 
+// Puts a whole, synced file in its place, by rename. Safe across nodes.
+Result<> ReplaceFile(const std::string& path, std::string_view data, unsigned mode);
+
 // Creates the folder and its parents, with mode 0700.
 Result<> MakeFolders(const std::string& path);
 // Removes what it can. A missing path is fine.

@@ -12,6 +12,8 @@
 namespace opkiln {
 namespace {
 
+constexpr std::string_view kTemporary = "opkiln-temporary-";
+
 Result<> CheckPrivate(const std::string& folder, bool follow_link) {
   struct stat info{};
   const int flags = follow_link ? 0 : AT_SYMLINK_NOFOLLOW;
@@ -108,6 +110,18 @@ Result<Fd> Instance::Connect() const {
   return fd;
 }
 
+Fd Instance::ConnectToService() {
+  const std::string uid = std::to_string(geteuid());
+  for (const std::string& path :
+       {"/run/opkiln/" + uid + ".socket", "/run/user/" + uid + "/opkiln.socket"}) {
+    Fd fd = NewSocket();
+    if (connect(fd.get(), SocketAddress(path).get(), sizeof(sockaddr_un)) != 0) continue;
+    if (const std::optional<uid_t> peer = PeerUid(fd.get()); peer == geteuid() || peer == 0)
+      return fd;
+  }
+  return {};
+}
+
 Result<Fd> Instance::Listen() const {
   Fd fd = NewSocket();
   unlink(socket().c_str());
@@ -149,6 +163,21 @@ Result<Home> Home::Find(const Settings& settings, const Environment& environment
   return Fail(Code::kInvalid, "found no folder for the store:\n  " + Join(reasons, "\n  ") +
                                   "\nSet OPKILN_HOME to a folder of your own on this node's disk");
 }
+
+Result<Home> Home::Temporary(const Environment& environment) {
+  for (const std::string& parent :
+       {std::string(Get(environment, "TMPDIR")), std::string("/tmp"), std::string("/dev/shm")}) {
+    // The ranks of a job share the first name. Another user may have taken it.
+    for (const std::string& name : {std::to_string(geteuid()), RandomHex()}) {
+      const std::string folder = Absolute(std::string(kTemporary) + name, parent);
+      if (parent.starts_with('/') && CheckHome(folder, /*follow_link=*/false)) return Home(folder);
+      rmdir(folder.c_str());
+    }
+  }
+  return Fail(Code::kSystem, "no temporary folder will do either");
+}
+
+bool Home::IsTemporary(std::string_view folder) { return BaseName(folder).starts_with(kTemporary); }
 
 Instance Home::instance(int number) const {
   return Instance(folder_ + "/" + node_ + (number == 0 ? "" : "." + std::to_string(number)));

@@ -37,6 +37,8 @@ class Instance {
 
   // No descriptor when nobody listens. Fails when another user does.
   Result<Fd> Connect() const;
+  // The same to a socket that systemd listens on for this user, and starts the daemon of.
+  static Fd ConnectToService();
   // Replaces a socket that an earlier daemon left.
   Result<Fd> Listen() const;
 
@@ -54,6 +56,10 @@ class Home {
 
   // Creates it if need be, and checks its owner, its mode and its mount.
   static Result<Home> Find(const Settings& settings, const Environment& environment);
+
+  // For when no daemon can serve the usual one. Its daemon removes it on its exit.
+  static Result<Home> Temporary(const Environment& environment);
+  static bool IsTemporary(std::string_view folder);
 
   const std::string& folder() const { return folder_; }
   Instance instance(int number) const;

@@ -19,6 +19,8 @@ class Package {
 
   const std::string& folder() const { return folder_; }
   std::string daemon() const { return folder_ + "/libexec/opkilnd"; }
+  std::string command() const { return folder_ + "/libexec/opkiln"; }
+  std::string launcher() const { return folder_ + "/libexec/opkiln-cc"; }
   std::string runner() const { return folder_ + "/libexec/opkiln-runner"; }
   std::string gpu_probe() const { return folder_ + "/libexec/opkiln-gpus"; }
   std::string preload_library() const { return folder_ + "/libexec/libopkiln-preload.so"; }

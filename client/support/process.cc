@@ -60,6 +60,13 @@ std::vector<char*> CStrings(const Strings& strings) {
   return pointers;
 }
 
+Error Become(const Strings& command) {
+  execvp(command[0].c_str(), CStrings(command).data());
+  const bool absent = errno == ENOENT;
+  return {absent ? Code::kInvalid : Code::kSystem,
+          FailErrno("cannot run " + command[0]).error().message};
+}
+
 Result<Finished> RunCommand(const Command& command) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno("cannot create a pipe");

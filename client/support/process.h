@@ -34,6 +34,14 @@ struct Finished {
 // fork this process, so it is cheap and safe in a training process.
 Result<Finished> RunCommand(const Command& command);
 
+// Replaces this process with the command, which is looked for on PATH. Returns
+// only if it cannot.
+Error Become(const Strings& command);
+// The exit status that a shell gives then.
+inline int StatusOfUnrunnable(const Error& error) {
+  return error.code == Code::kInvalid ? 127 : 126;
+}
+
 // A null-terminated array for exec, which points into `strings`.
 std::vector<char*> CStrings(const Strings& strings);
 

@@ -19,6 +19,20 @@ std::string_view Trim(std::string_view text);
 // The rest of the line after the first `marker`, trimmed. Empty without one.
 std::string_view After(std::string_view text, std::string_view marker);
 
+std::string Lower(std::string_view text);
+// With each `from` replaced. An empty one changes nothing.
+std::string Replaced(std::string_view text, std::string_view from, std::string_view to);
+std::string Hex(std::string_view bytes);
+// 128 random bits.
+std::string RandomHex();
+
+struct Suggestion {
+  std::string_view word;
+  bool is_close = false;  // Enough to be what was meant.
+};
+// The one that takes the fewest edits to reach.
+Suggestion Nearest(std::string_view word, const std::vector<std::string_view>& known);
+
 // Escapes the control characters that a terminal would act on, but not line
 // ends and tabs.
 std::string Printable(std::string_view text);

@@ -9,9 +9,26 @@ void Activity::SetOp(std::string op) {
   op_ = std::move(op);
 }
 
-void Activity::AddCgroup(const std::string& cgroup) {
+void Activity::AddCaller(const std::string& cgroup, const std::string& job) {
   const std::scoped_lock lock(mutex_);
+  if (cgroups_.empty()) job_ = job;
   cgroups_.insert(cgroup);
+}
+
+std::string Activity::job() const {
+  const std::scoped_lock lock(mutex_);
+  return job_;
+}
+
+void Activity::Expect(const std::string& label, double seconds, size_t at_once) {
+  const std::scoped_lock lock(mutex_);
+  expected_.emplace(label, seconds);
+  at_once_ = at_once;
+}
+
+void Activity::Done(const std::string& label) {
+  const std::scoped_lock lock(mutex_);
+  if (expected_.extract(label)) ++done_;
 }
 
 std::set<std::string> Activity::cgroups() const {
@@ -35,10 +52,21 @@ v1::Progress Activity::Snapshot() const {
   progress.set_op(op_);
   for (const auto& [label, began] : steps_) {
     v1::Step& step = *progress.add_steps();
-    step.set_label(label);
+    step.set_label(ValidUtf8(label));
     step.set_seconds(
         std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
   }
+  double sum = 0;
+  for (const auto& [label, seconds] : expected_) {
+    const auto running = std::ranges::find(progress.steps(), label, &v1::Step::label);
+    const double left =
+        std::max(0.0, seconds - (running == progress.steps().end() ? 0 : running->seconds()));
+    sum += left;
+    progress.set_seconds_left(
+        std::max({progress.seconds_left(), left, sum / static_cast<double>(at_once_)}));
+  }
+  progress.set_done(done_);
+  progress.set_total(done_ + expected_.size());
   return progress;
 }
 

@@ -1,20 +1,21 @@
 #include "daemon/build/attempt.h"
 
+#include <algorithm>
+#include <cstdint>
+
 #include "client/support/files.h"
 #include "daemon/build/batch.h"
 #include "daemon/build/diagnostics.h"
+#include "daemon/build/launcher_calls.h"
 #include "daemon/inputs/searches.h"
 #include "daemon/plan/commands.h"
 #include "daemon/probe/doctor.h"
 #include "daemon/probe/resolve.h"
 #include "daemon/probe/symbol_versions.h"
+#include "daemon/share/bundle.h"
 
 namespace opkiln {
 namespace {
-
-// Keeps an answer within the 4 MB that gRPC clients take by default.
-constexpr size_t kMaxWarningBytes = 256 << 10;
-constexpr size_t kMaxCommandBytes = 2 << 20;
 
 v1::Result Hit(const records::OpRecord& record, const Blobs& blobs) {
   v1::Result result;
@@ -22,6 +23,8 @@ v1::Result Hit(const records::OpRecord& record, const Blobs& blobs) {
   result.set_path(blobs.PathOf(record.library()));
   result.set_key(record.key());
   result.set_outcome(v1::OUTCOME_HIT);
+  if (!record.compiled().empty())
+    std::ignore = result.mutable_compiled()->ParseFromString(record.compiled());
   return result;
 }
 
@@ -43,29 +46,35 @@ Attempt::Attempt(const Workshop& workshop, const Question& question, Clock::time
                  Activity& activity, Gate proceed)
     : workshop_(workshop),
       question_(question),
-      activity_(activity),
       proceed_(std::move(proceed)),
-      since_(since) {
-  report_.set_outcome(v1::OUTCOME_HIT);
-}
+      requester_{op_, question.environment, since, question.request.cached_only(), activity},
+      production_(workshop, question, requester_) {}
 
 Verdict Attempt::Run() {
   const Store::Lease lease = workshop_.store.Hold();
   if (question_.wants_library()) {
     if (std::optional<Verdict> memo = FromMemo()) return *std::move(memo);
   }
-  Survey plan(workshop_.inputs, since_);
+  Survey plan(workshop_.inputs, requester_.since);
   const Prober prober{plan, question_.environment, workshop_.package,
                       std::bind_front(&Attempt::RunProbe, this)};
-  Verdict verdict{.result = Answer(prober), .op = op_, .library = library_, .as_of = since_};
+  Verdict verdict{.result = Answer(prober),
+                  .op = op_,
+                  .library = output_.output(),
+                  .seconds = output_.seconds(),
+                  .as_of = requester_.since};
   Conclude(plan, verdict);
+  if (std::optional<History::Build> account = production_.TakeAccount()) {
+    account->report.set_job(requester_.activity.job());
+    workshop_.store.history().Add(*std::move(account));
+  }
   return verdict;
 }
 
 std::optional<Verdict> Attempt::FromMemo() {
   const auto record = workshop_.store.index().Get<records::OpRecord>(question_.memo_key.bytes());
   if (!record) return std::nullopt;
-  Survey survey(workshop_.inputs, since_);
+  Survey survey(workshop_.inputs, requester_.since);
   if (record->has_gpus()) {
     const Result<v1::GpuReport> gpus = workshop_.gpus.Detect(question_.environment, survey);
     if (!gpus || gpus->SerializeAsString() != record->gpus()) return std::nullopt;
@@ -77,23 +86,28 @@ std::optional<Verdict> Attempt::FromMemo() {
   return Verdict{.result = Hit(*record, workshop_.store.blobs()),
                  .op = record->op(),
                  .library = record->library(),
+                 .seconds = record->seconds(),
                  .witness = survey.witness(),
-                 .as_of = since_,
+                 .as_of = requester_.since,
                  .lasting = true};
 }
 
 Result<v1::Result> Attempt::Answer(const Prober& prober) {
-  if (question_.method == Method::kBuild && !question_.has_op()) {
-    if (question_.request.warm()) return Warm(workshop_.headers.Recent());
-    return question_.request.has_alias()
-               ? Fail(Code::kNotCached, "the op is not built")
-               : Fail(Code::kInvalid, "the request has no op; set op or op_file");
+  const v1::BuildRequest& request = question_.request;
+  if (question_.method == Method::kBuild && !question_.has_op() && !request.warm()) {
+    return request.has_alias() ? Fail(Code::kNotCached, "the op is not built")
+                               : Fail(Code::kInvalid, "the request has no op; set op or op_file");
   }
   TRY(proceed_({}));
-  Hardware hardware = TRY(Hardware::For(question_.request.target(), workshop_.gpus, prober));
-  if (question_.method == Method::kCheck) return CheckNode(question_.request, hardware, prober);
+  if (request.warm() && !question_.has_op()) return Warm(workshop_.headers.Recent());
+  if (request.has_transfer()) return Transfer(prober.survey);
+  if (request.invocation().has_probe_source())
+    return RunFrameworkProbe(request.invocation(), prober);
+  Hardware hardware = TRY(Hardware::For(request.target(), workshop_.gpus, prober));
+  if (question_.method == Method::kCheck) return CheckNode(request, hardware, prober);
   if (question_.method == Method::kDescribe) return DescribeNode(hardware, prober);
-  Result<v1::Result> result = Build(hardware, prober);
+  Result<v1::Result> result =
+      request.has_invocation() ? Compile(hardware, prober) : Build(hardware, prober);
   gpus_ = hardware.detected();
   if (!result && result.error().code == Code::kToolchain) workshop_.gpus.ForgetEmpty();
   return result;
@@ -103,10 +117,9 @@ Result<v1::Result> Attempt::Build(Hardware& hardware, const Prober& prober) {
   const v1::BuildRequest& request = question_.request;
   v1::Op op = TRY(ReadOp(request, prober.survey));
   op_ = op.name();
-  activity_.SetOp(op_);
-  for (const std::string& input : request.alias().inputs()) {
+  requester_.activity.SetOp(op_);
+  for (const std::string& input : request.alias().inputs())
     prober.survey.Note(Absolute(input, "/"), records::USE_READ);
-  }
   Strings notes;
   const Recipe recipe = TRY(Resolve(std::move(op), hardware, prober, notes));
   const std::vector<Action> compiles = TRY(PlanCompiles(recipe));
@@ -116,95 +129,111 @@ Result<v1::Result> Attempt::Build(Hardware& hardware, const Prober& prober) {
     return result;
   }
   TRY(proceed_(prober.survey.witness()));
+  if (request.warm()) return Warm(workshop_.headers.WishesOf(compiles, requester_));
 
-  if (request.warm()) {
-    std::vector<Headers::Wish> wishes;
-    for (const Action& compile : compiles) {
-      const std::optional<HeaderPlan> header = workshop_.headers.PlanFor(compile);
-      if (header && std::ranges::none_of(wishes, [&](const auto& wish) {
-            return wish.make.Key() == header->make.Key();
-          })) {
-        wishes.push_back({header->make, op_, question_.environment});
-      }
-    }
-    return Warm(wishes);
+  const auto produced = TRY(
+      production_.Produce(compiles, std::bind_front(PlanLink, std::cref(recipe)), prober.survey));
+  if (const auto* failed = std::get_if<Production::Failed>(&produced)) {
+    const std::string& log = failed->ran.run.log();
+    const std::string log_path =
+        TRY(workshop_.store.SaveLog(op_ + "-" + ShortHex(failed->action.Key().bytes()).substr(0, 8),
+                                    failed->action.CommandLine() + "\n" + log));
+    return Fail(Code::kCompile, ExplainFailure(failed->action, recipe, log, log_path));
   }
-  const Action link = PlanLink(recipe, TRY(RunAll(compiles, recipe)));
-  library_ = TRY(RunAll({link}, recipe))[0];
-  const std::string path = workshop_.store.blobs().PathOf(library_);
+  v1::Result result = ResultOf(std::get<records::Run>(produced));
   // What this process has loaded says nothing of a program, or of another node.
   const bool loads_here =
       !hardware.is_elsewhere() && !recipe.op.executable() && request.libstdcxx().starts_with('/');
   if (loads_here) prober.survey.Note(request.libstdcxx(), records::USE_READ);
-  TRY(CheckRuntimeFits(path, loads_here ? request.libstdcxx() : "",
+  TRY(CheckRuntimeFits(result.path(), loads_here ? request.libstdcxx() : "",
                        request.target().file().empty() ? "" : hardware.libc()));
-
-  Hasher key;
-  for (const Action& compile : compiles) key.Add(compile.Key().bytes());
-  v1::Result result = report_;
-  result.set_name(op_);
-  result.set_path(path);
-  result.set_key(ShortHex(key.Add(link.Key().bytes()).Finish().bytes()));
   if (result.outcome() == v1::OUTCOME_BUILT) {
     for (const std::string& note : notes) result.add_notes(op_ + ": " + note);
   }
   return result;
 }
 
-Result<std::vector<records::Blob>> Attempt::RunAll(const std::vector<Action>& actions,
-                                                   const Recipe& recipe) {
-  auto results = RunBatch(actions, AsRequester(), workshop_.executor, workshop_.headers,
-                          workshop_.store.blobs());
-  for (size_t i = 0; i < actions.size(); ++i) {
-    if (const auto& ran = results[i]; ran && *ran) Note(actions[i], **ran);
+Result<v1::Result> Attempt::Compile(Hardware& hardware, const Prober& prober) {
+  const LauncherCall call =
+      TRY(ResolveInvocation(question_.request.invocation(), hardware, prober));
+  op_ = ValidUtf8(std::string(BaseName(call.invocation.source)));
+  requester_.activity.SetOp(op_);
+  TRY(proceed_(prober.survey.witness()));
+  const Action action = PlanInvocation(call.invocation, call.base);
+  const auto produced = TRY(production_.Produce({action}, nullptr, prober.survey));
+  const Ran& ran = production_.ran().back();
+  // With the caller's whole environment it may yet work, or do all that it is meant to.
+  if (!ran.untracked.empty() || (ran.exit_code != 0 && !ran.run.log().contains("error") &&
+                                 !ran.run.log().contains("fatal"))) {
+    return Fail(Code::kNotCached, "not cached: " + ran.untracked);
   }
-  std::vector<records::Blob> outputs;
-  for (size_t i = 0; i < actions.size(); ++i) {
-    std::optional<Result<Ran>>& result = results[i];
-    if (!result) continue;  // Another has failed.
-    const Ran ran = TRY(*std::move(result));
-    if (ran.exit_code != 0) {
-      const std::string log_path =
-          TRY(workshop_.store.SaveLog(op_ + "-" + ShortHex(actions[i].Key().bytes()).substr(0, 8),
-                                      actions[i].CommandLine() + "\n" + ran.run.log()));
-      return Fail(Code::kCompile, ExplainFailure(actions[i], recipe, ran.run.log(), log_path));
-    }
-    outputs.push_back(ran.run.output());
+  v1::Result result;
+  if (const auto* run = std::get_if<records::Run>(&produced)) result = ResultOf(*run);
+  result.clear_warnings();
+  v1::Compiled& compiled = *result.mutable_compiled();
+  compiled.set_exit_code(ran.exit_code);
+  compiled.set_log(ran.run.log());
+  compiled.set_output(call.invocation.output);
+  compiled.set_dependency_output(call.invocation.dependency_output);
+  if (ran.run.has_side_output())
+    compiled.set_dependencies(workshop_.store.blobs().PathOf(ran.run.side_output()));
+  compiled.set_moved_from(ran.run.movable_folder());
+  compiled.set_moved_to(action.movable_folder);
+  if (ran.exit_code != 0) {
+    result.set_outcome(v1::OUTCOME_FAILED);
+    if (const std::string blame = BlameArchitectures(call, requester_, workshop_.executor);
+        !blame.empty())
+      result.add_notes(ValidUtf8(blame));
   }
-  return outputs;
+  return result;
 }
 
 Result<v1::Result> Attempt::Warm(const std::vector<Headers::Wish>& wishes) {
-  v1::Result result = report_;
+  v1::Result result = production_.report();
   result.set_name(op_);
   for (const std::string& problem :
-       MakeHeaders(wishes, AsRequester(), workshop_.executor, workshop_.headers, result)) {
+       MakeHeaders(wishes, requester_, workshop_.executor, workshop_.headers, result)) {
     result.add_notes(ValidUtf8(problem));
   }
   return result;
 }
 
-Requester Attempt::AsRequester() const {
-  return {op_, question_.environment, since_, question_.request.cached_only(), activity_};
+Result<v1::Result> Attempt::Transfer(Survey& survey) {
+  const v1::Transfer& transfer = question_.request.transfer();
+  v1::Sharing sharing = question_.sharing;
+  sharing.set_trusted_keys(sharing.trusted_keys() + "," + transfer.trusted_keys());
+  // A caller that sees other files there has another daemon.
+  for (const std::string& path :
+       {transfer.export_to(), transfer.import_from(), sharing.signing_key()}) {
+    if (!path.empty()) survey.IsFile(Absolute(path, "/"));
+  }
+  TRY(proceed_(survey.witness()));
+  Strings notes;
+  const Keys keys = TRY(workshop_.cluster.KeysFor(sharing, notes));
+  v1::Result result;
+  if (transfer.show_key()) {
+    result.set_key(keys.public_key());
+  } else {
+    result =
+        TRY(transfer.import_from().empty() ? Export(transfer, keys, workshop_.store)
+                                           : Import(transfer.import_from(), keys, workshop_.store));
+  }
+  result.mutable_notes()->Assign(notes.begin(), notes.end());
+  return result;
 }
 
-void Attempt::Note(const Action& action, const Ran& ran) {
-  ran_.push_back(ran);
-  if (action.is_probe()) return;
-  if (ran.source == Ran::Source::kRun) {
-    report_.set_outcome(v1::OUTCOME_BUILT);
-    if (report_.ByteSizeLong() < kMaxCommandBytes)
-      report_.add_commands(ValidUtf8(action.CommandLine()));
-    std::string& warnings = *report_.mutable_warnings();
-    warnings += ValidUtf8(ran.run.log().substr(0, kMaxWarningBytes - warnings.size()));
-  } else if (ran.source == Ran::Source::kOthersRun && report_.outcome() == v1::OUTCOME_HIT) {
-    report_.set_outcome(v1::OUTCOME_JOINED);
-  }
+v1::Result Attempt::ResultOf(const records::Run& run) {
+  output_ = run;
+  v1::Result result = production_.report();
+  result.set_name(op_);
+  result.set_path(workshop_.store.blobs().PathOf(run.output()));
+  result.set_key(run.key());
+  return result;
 }
 
 Result<ProbeOutput> Attempt::RunProbe(const Action& action) {
-  const Ran ran = TRY(workshop_.executor.Run(action, AsRequester()));
-  Note(action, ran);
+  const Ran ran = TRY(workshop_.executor.Run(action, requester_));
+  production_.Note(action, ran);
   ProbeOutput output{.ok = ran.exit_code == 0, .log = ran.run.log()};
   if (ran.run.has_output())
     output.output = TRY(ReadFile(workshop_.store.blobs().PathOf(ran.run.output())));
@@ -212,25 +241,31 @@ Result<ProbeOutput> Attempt::RunProbe(const Action& action) {
 }
 
 void Attempt::Conclude(Survey& plan, Verdict& verdict) {
+  const std::vector<Ran>& all = production_.ran();
   const bool worked =
-      std::ranges::any_of(ran_, [](const Ran& ran) { return ran.source != Ran::Source::kStore; });
-  Survey check(workshop_.inputs, worked ? Clock::now() : since_);
+      std::ranges::any_of(all, [](const Ran& ran) { return ran.source != Ran::Source::kStore; });
+  Survey check(workshop_.inputs, worked ? Clock::now() : requester_.since);
   verdict.witness = plan.witness();
-  if (ran_.empty()) return;
+  if (all.empty()) return;
 
   records::OpRecord record;
   record.add_manifests(plan.StoreManifest());
   std::string untracked;
-  for (const Ran& ran : ran_) {
-    if (!Contains(record.manifests(), ran.run.manifest())) record.add_manifests(ran.run.manifest());
+  for (const Ran& ran : all) {
+    for (const std::string& id : ManifestsOf(ran.run)) {
+      if (!Contains(record.manifests(), id)) record.add_manifests(id);
+    }
     if (!SearchesHold(ran.run.searches(), question_.environment, check))
       verdict.changed = "a program on PATH";
     if (!ran.changed.empty()) verdict.changed = ran.changed;
     if (!ran.untracked.empty()) untracked = ran.untracked;
   }
-  const bool has_library = verdict.result && question_.wants_library();
-  if (has_library && !IsIntact(verdict.result->path(), library_, check))
-    verdict.changed = verdict.result->path();
+  const bool has_library = verdict.result && output_.has_output();
+  for (const records::Blob& blob :
+       has_library ? OutputsOf(output_) : std::vector<records::Blob>()) {
+    const std::string path = workshop_.store.blobs().PathOf(blob);
+    if (!IsIntact(path, blob, check)) verdict.changed = path;
+  }
   for (const std::string& id : record.manifests()) {
     if (!check.Holds(id) && verdict.changed.empty()) verdict.changed = "an input";
   }
@@ -239,19 +274,22 @@ void Attempt::Conclude(Survey& plan, Verdict& verdict) {
   verdict.as_of = check.since();
   if (!has_library) return;
   if (!untracked.empty()) {
-    verdict.result->add_notes(ValidUtf8(op_ +
-                                        " is not kept and will be built again, because the "
-                                        "compiler's inputs cannot be followed: " +
-                                        untracked));
+    verdict.result->add_notes(ValidUtf8(
+        op_ +
+        " is not kept and will be built again, because the compiler's inputs cannot be followed: " +
+        untracked));
     return;
   }
 
   record.add_manifests(check.StoreManifest());
   record.set_op(op_);
   record.set_key(verdict.result->key());
-  *record.mutable_library() = library_;
+  *record.mutable_library() = output_.output();
+  record.set_seconds(output_.seconds());
+  record.set_compiled(verdict.result->compiled().SerializeAsString());
   if (gpus_) record.set_gpus(*gpus_);
   record.set_time(static_cast<int64_t>(WallSeconds()));
+  production_.Publish();
   // A full disk is no reason to withhold a library that is stored.
   std::ignore = workshop_.store.index().Put(question_.memo_key.bytes(), record);
   verdict.witness = check.witness();

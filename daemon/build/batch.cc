@@ -65,6 +65,9 @@ std::vector<std::optional<Result<Ran>>> RunBatch(const std::vector<Action>& acti
   const size_t at_once = AtOnce(requester, executor);
   const std::vector<Action> makes = HeadersThatRepay(tasks, at_once);
 
+  for (const Task& task : tasks)
+    requester.activity.Expect(actions[task.index].label, task.seconds, at_once);
+
   const size_t total = makes.size() + tasks.size();
   std::atomic<size_t> next = 0;
   std::vector<std::atomic<bool>> had_header(actions.size());
@@ -86,6 +89,7 @@ std::vector<std::optional<Result<Ran>>> RunBatch(const std::vector<Action>& acti
         };
       }
       const Result<Ran>& ran = results[task.index].emplace(executor.Run(actions[task.index], own));
+      requester.activity.Done(actions[task.index].label);
       if (!ran || ran->exit_code != 0) next = total;
     }
   });

@@ -44,7 +44,9 @@ void Builder::Submit(Method method, v1::BuildRequest request, std::shared_ptr<Re
 
 Result<> Builder::Admit(Method method, v1::BuildRequest request, Ticket& ticket) {
   const v1::Caller& caller = request.caller();
-  if (caller.job().size() <= kMaxJobBytes) ticket.job = caller.job();
+  if (caller.job().size() <= kMaxJobBytes) ticket.caller.set_job(caller.job());
+  if (caller.rank().size() <= kMaxJobBytes) ticket.caller.set_rank(caller.rank());
+  ticket.caller.set_pid(caller.pid());
   if (caller.has_view()) ticket.foreign_mounts = TRY(ForeignMounts(caller.view()));
   if (request.target().has_gpus_seen()) {
     workshop_.gpus.Learn(caller.cgroup(), request.target().gpus_seen());
@@ -81,7 +83,7 @@ Result<> Builder::Admit(Method method, v1::BuildRequest request, Ticket& ticket)
     ++threads_;
   }
   flights_[key]->tickets.push_back(ticket);
-  flights_[key]->activity.AddCgroup(cgroup);
+  flights_[key]->activity.AddCaller(cgroup, ticket.caller.job());
   return {};
 }
 
@@ -111,7 +113,8 @@ void Builder::Fly(const Digest& key, Flight& flight) {
     const Clock::time_point since = std::ranges::max(flight.tickets, {}, &Ticket::arrived).arrived;
     lock.unlock();
     const Verdict verdict = Decide(flight, since);
-    built = built || (verdict.result ? verdict.result->outcome() == v1::OUTCOME_BUILT
+    built = built || (verdict.result ? verdict.result->outcome() == v1::OUTCOME_BUILT ||
+                                           verdict.result->outcome() == v1::OUTCOME_FETCHED
                                      : verdict.result.error().code == Code::kCompile);
     lock.lock();
     if (stopping_) break;
@@ -205,25 +208,31 @@ bool Builder::Deliver(const Ticket& ticket, const Question& question, const Verd
   Result<v1::Result> result = verdict.result;
   if (result && !first && question.wants_library()) {
     KeepOnlyWhatAllGet(*result);
-    if (result->outcome() == v1::OUTCOME_BUILT) result->set_outcome(v1::OUTCOME_JOINED);
+    if (result->outcome() == v1::OUTCOME_BUILT || result->outcome() == v1::OUTCOME_FETCHED)
+      result->set_outcome(v1::OUTCOME_JOINED);
   }
   if (result && result->outcome() == v1::OUTCOME_BUILT && !told_of_home_.exchange(true)) {
-    const std::string note = ShortLivedHomeNote(std::string(DirName(workshop_.store.folder())),
-                                                *workshop_.inputs.tree().mounts(), ticket.job);
+    const std::string note =
+        ShortLivedHomeNote(std::string(DirName(workshop_.store.folder())),
+                           *workshop_.inputs.tree().mounts(), ticket.caller.job());
     if (!note.empty()) result->add_notes(note);
   }
-  if (question.wants_library() && (result || result.error().code <= Code::kNoSpace)) {
+  // A call that the launcher runs plainly has not failed.
+  if (question.wants_library() &&
+      (result || (result.error().code <= Code::kNoSpace && !question.request.has_invocation()))) {
     const v1::Outcome outcome = result ? result->outcome() : v1::OUTCOME_FAILED;
     ++outcomes_[outcome];
+    if (outcome == v1::OUTCOME_HIT || outcome == v1::OUTCOME_FETCHED)
+      seconds_saved_ += verdict.seconds;
     if (!verdict.op.empty()) {
-      workshop_.store.history().Add(
-          {.time = WallSeconds(),
-           .op = verdict.op,
-           .outcome = outcome,
-           .key = result ? result->key() : "",
-           .path = result ? result->path() : "",
-           .job = ticket.job,
-           .seconds = std::chrono::duration<double>(Clock::now() - ticket.arrived).count()});
+      workshop_.store.history().Add(History::Event{
+          .time = WallSeconds(),
+          .op = verdict.op,
+          .outcome = outcome,
+          .key = result ? result->key() : "",
+          .path = result ? result->path() : "",
+          .job = ticket.caller.job(),
+          .seconds = std::chrono::duration<double>(Clock::now() - ticket.arrived).count()});
     }
   }
   ticket.reply->Finish(std::move(result));
@@ -285,6 +294,11 @@ void Builder::Describe(v1::Status& status) {
   status.set_hits(static_cast<double>(outcomes_[v1::OUTCOME_HIT]));
   status.set_misses(static_cast<double>(outcomes_[v1::OUTCOME_BUILT]));
   status.set_joined(static_cast<double>(outcomes_[v1::OUTCOME_JOINED]));
+  status.set_fetched(static_cast<double>(outcomes_[v1::OUTCOME_FETCHED]));
+  status.set_seconds_saved(seconds_saved_);
+  for (const auto& [reason, count] : workshop_.store.history().Reasons())
+    (*status.mutable_misses_by_reason())[reason] = count;
+  workshop_.cluster.Describe(status);
   status.set_failures(static_cast<double>(outcomes_[v1::OUTCOME_FAILED]));
   status.set_compiles(started(Action::Kind::kCompile));
   status.set_links(started(Action::Kind::kLink));
@@ -296,6 +310,9 @@ void Builder::Describe(v1::Status& status) {
   const std::scoped_lock lock(mutex_);
   for (const auto& [key, flight] : flights_) {
     v1::Progress progress = flight->Snapshot();
+    for (const Ticket& ticket : flight->tickets) {
+      if (!ticket.reply->abandoned()) *progress.add_callers() = ticket.caller;
+    }
     if (!progress.steps().empty()) *status.add_builds() = std::move(progress);
   }
 }

@@ -55,7 +55,7 @@ class Builder {
   struct Ticket {
     std::shared_ptr<Reply> reply;
     Clock::time_point arrived;
-    std::string job;
+    v1::Waiter caller;
     Strings foreign_mounts;  // Where the caller sees other files.
   };
 
@@ -83,6 +83,7 @@ class Builder {
   const ViewId view_ = ViewId::OfThisProcess();
   const FileIdentity runner_;
   Memos memos_;
+  std::atomic<double> seconds_saved_ = 0;
   std::atomic<bool> told_of_home_ = false;
   std::atomic<Clock::time_point> last_active_ = Clock::now();
   std::array<std::atomic<uint64_t>, v1::Outcome_ARRAYSIZE> outcomes_{};

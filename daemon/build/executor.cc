@@ -12,9 +12,6 @@
 namespace opkiln {
 namespace {
 
-// Enough to go back and forth between branches without compiling.
-constexpr int kMaxRunsPerKey = 8;
-
 constexpr size_t kMaxKills = 3;
 // How often a compile starts over because its source was edited.
 constexpr int kMaxRestarts = 2;
@@ -44,7 +41,21 @@ bool RanOutOfSpace(const Launched& launched, const Scratch& scratch) {
            ToolSays(launched.log, {"No space left on device"})));
 }
 
-// A hit keeps its cost, so the key leaves out all that an edit changes.
+bool Holds(const records::Run& run, const Environment& environment, Survey& survey) {
+  return SearchesHold(run.searches(), environment, survey) &&
+         std::ranges::all_of(ManifestsOf(run),
+                             [&](const std::string& id) { return survey.Holds(id); });
+}
+
+// A file that the command left, other than those that it was given or asked for.
+std::string OtherOutput(const Action& action, const Work& work) {
+  for (const std::string& name : ListFolder(work.scratch.folder())) {
+    if (name != action.output && name != action.side_output && !name.ends_with(".gch")) return name;
+  }
+  return work.launched.report.wrote();
+}
+
+// Leaves out all that an edit changes.
 std::string CostKey(const Action& action, const std::string& op) {
   if (action.kind == Action::Kind::kHeader) return std::string(action.Key().bytes());
   return action.source.empty() ? op + " " + action.label : action.source;
@@ -138,20 +149,38 @@ std::optional<Ran> Executor::Lookup(const Digest& key, const Requester& requeste
   const auto record = store_.index().Get<records::ActionRecord>(key.bytes());
   if (!record) return std::nullopt;
   Survey survey(inputs_, requester.since);
-  for (const records::Run& run : record->runs()) {
-    if (Fits(run, requester.environment, survey)) return Ran{.run = run};
+  for (const records::Run& stored : record->runs()) {
+    records::Run run = Moved(stored, requester);
+    if (Fits(run, requester.environment, survey)) return Ran{.run = std::move(run)};
   }
   return std::nullopt;
 }
 
+records::Run Executor::Moved(records::Run run, const Requester& requester) {
+  const std::string& from = run.movable_folder();
+  auto manifest = from.empty() || from == requester.movable_folder
+                      ? std::nullopt
+                      : store_.index().Get<records::Manifest>(run.manifest());
+  if (!manifest) return run;
+  for (records::Entry& entry : *manifest->mutable_entries()) {
+    entry.set_path(Replaced(entry.path(), from, requester.movable_folder));
+    entry.set_real_path(Replaced(entry.real_path(), from, requester.movable_folder));
+  }
+  run.set_manifest(std::string(Digest::Of(manifest->SerializeAsString()).bytes()));
+  std::ignore = store_.index().Put(run.manifest(), *manifest);
+  return run;
+}
+
+bool Executor::InputsHold(const records::Run& run, const Requester& requester) {
+  Survey survey(inputs_);
+  return Holds(Moved(run, requester), requester.environment, survey);
+}
+
 bool Executor::Fits(const records::Run& run, const Environment& environment, Survey& survey) {
-  if (!SearchesHold(run.searches(), environment, survey) || !survey.Holds(run.manifest()))
-    return false;
-  const auto is_there = [&](const records::Blob& blob) {
-    return store_.blobs().Touch(blob) && IsIntact(store_.blobs().PathOf(blob), blob, survey);
-  };
-  return (!run.has_output() || is_there(run.output())) &&
-         (!run.has_side_output() || is_there(run.side_output()));
+  return Holds(run, environment, survey) &&
+         std::ranges::all_of(OutputsOf(run), [&](const records::Blob& blob) {
+           return store_.blobs().Touch(blob) && IsIntact(store_.blobs().PathOf(blob), blob, survey);
+         });
 }
 
 Result<Ran> Executor::Execute(const Action& action, const Digest& key, const Requester& requester) {
@@ -214,6 +243,9 @@ Result<Ran> Executor::Execute(const Action& action, const Digest& key, const Req
     }
     Ran ran = TRY(Harvest(action, *std::move(work), requester));
     ran.run.set_seconds(seconds);
+    ran.run.set_movable_folder(action.movable_folder);
+    if (const auto earlier = store_.index().Get<records::ActionRecord>(key.bytes()))
+      ran.earlier.assign(earlier->runs().begin(), earlier->runs().end());
     ran.began = began;
     ran.with_header = with_header;
     shortcuts_ += with_header ? 1 : 0;
@@ -227,8 +259,9 @@ Result<Ran> Executor::Execute(const Action& action, const Digest& key, const Req
     // The trace says so too, unless the compiler escaped it.
     if (!ran.untracked.empty() && source.Changed()) ran.changed = action.source;
     if (ran.exit_code == 0 && ran.changed.empty() && ran.untracked.empty()) {
-      TRY(Keep(key, ran.run,
-               action.is_probe() || action.kind == Action::Kind::kHeader ? "" : requester.op));
+      TRY(store_.Keep(
+          key.bytes(), ran.run,
+          action.is_probe() || action.kind == Action::Kind::kHeader ? "" : requester.op));
     }
     return ran;
   }
@@ -292,6 +325,11 @@ Result<Ran> Executor::Harvest(const Action& action, Work work, const Requester& 
                                   action.output);
     }
   }
+  if (const std::string other =
+          action.must_write_no_more && ran.exit_code == 0 ? OtherOutput(action, work) : "";
+      !other.empty()) {
+    launched.report.set_untracked("it also writes " + other);
+  }
   if (ran.exit_code == 0 && !action.side_output.empty()) {
     *ran.run.mutable_side_output() = TRY(store_.blobs().Add(
         Absolute(action.side_output, scratch.folder()), action.side_output, /*served=*/false));
@@ -314,19 +352,6 @@ Result<Ran> Executor::Harvest(const Action& action, Work work, const Requester& 
   ran.changed = std::move(traced.changed);
   ran.untracked = std::move(traced.untracked);
   return ran;
-}
-
-Result<> Executor::Keep(const Digest& key, const records::Run& run, const std::string& op) {
-  records::ActionRecord record;
-  record.set_op(op);
-  record.set_time(static_cast<int64_t>(WallSeconds()));
-  *record.add_runs() = run;
-  const auto earlier =
-      store_.index().Get<records::ActionRecord>(key.bytes()).value_or(records::ActionRecord());
-  for (const records::Run& other : earlier.runs()) {
-    if (record.runs_size() < kMaxRunsPerKey) *record.add_runs() = other;
-  }
-  return store_.index().Put(key.bytes(), record);
 }
 
 }  // namespace opkiln

@@ -33,6 +33,7 @@ struct Ran {
   double began = 0;  // Seconds since 1970.
   uint64_t memory = 0;
   bool with_header = false;
+  std::vector<records::Run> earlier;  // The stored runs that did not fit.
 };
 
 // A command that has ended, and the folder that holds its output.
@@ -53,6 +54,7 @@ struct Requester {
   bool cached_only = false;
   Activity& activity;
   Priority priority = Priority::kRank;
+  std::string movable_folder;  // As in Action.
   // Whether to wait for an equal action in flight. If not, that gives kInterrupted.
   bool may_join = true;
   // True gives kInterrupted.
@@ -72,11 +74,16 @@ class Executor {
 
   // From the store alone.
   std::optional<Ran> Lookup(const Digest& key, const Requester& requester);
+  // Whether a run's inputs are as this requester has them now.
+  bool InputsHold(const records::Run& run, const Requester& requester);
+  // With the requester's temporary folder in its manifest, in place of its own.
+  records::Run Moved(records::Run run, const Requester& requester);
   // By its last run, or else a guess that at least orders an op's files.
   double ExpectedSeconds(const Action& action, const std::string& op);
 
   // Kills what runs. That and all later calls fail with kInterrupted.
   void Cancel() { cancelled_ = true; }
+  bool cancelled() const { return cancelled_; }
 
   std::chrono::seconds timeout() const { return timeout_; }
   int cores() const { return scheduler_.cores(); }
@@ -90,7 +97,6 @@ class Executor {
   Result<Ran> Execute(const Action& action, const Digest& key, const Requester& requester);
   Scheduler::Need NeedOf(const Action& action, const Requester& requester, size_t kills);
   Result<Ran> Harvest(const Action& action, Work work, const Requester& requester);
-  Result<> Keep(const Digest& key, const records::Run& run, const std::string& op);
 
   Store& store_;
   Inputs& inputs_;

@@ -91,6 +91,18 @@ void Headers::Wanted(const HeaderPlan& plan, const Requester& requester, bool mi
   queued_.notify_all();
 }
 
+std::vector<Headers::Wish> Headers::WishesOf(const std::vector<Action>& compiles,
+                                             const Requester& requester) const {
+  std::set<Digest> keys;
+  std::vector<Wish> wishes;
+  for (const Action& compile : compiles) {
+    const std::optional<HeaderPlan> header = PlanFor(compile);
+    if (header && keys.insert(header->make.Key()).second)
+      wishes.push_back({header->make, requester.op, requester.environment});
+  }
+  return wishes;
+}
+
 std::vector<Headers::Wish> Headers::Recent() {
   std::vector<records::HeaderWish> all;
   store_.index().ForEach<records::HeaderWish>([&](std::string_view, const auto& wish) {

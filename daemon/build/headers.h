@@ -41,6 +41,8 @@ class Headers {
     std::string op;
     Environment environment;
   };
+  // The different headers that these could use.
+  std::vector<Wish> WishesOf(const std::vector<Action>& compiles, const Requester& requester) const;
   // Those that were wanted lately, newest first, as many as the store can keep.
   std::vector<Wish> Recent();
 

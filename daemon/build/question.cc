@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "client/support/settings.h"
 #include "daemon/probe/node.h"
 
 namespace opkiln {
@@ -31,7 +32,8 @@ bool HasUnknownFields(const google::protobuf::Message& message) {
 Result<Question> Question::From(Method method, v1::BuildRequest request) {
   // Ignoring a field could mean building something other than what was asked.
   if (HasUnknownFields(request) || HasUnknownFields(request.op()) ||
-      HasUnknownFields(request.target()) || HasUnknownFields(request.alias())) {
+      HasUnknownFields(request.target()) || HasUnknownFields(request.alias()) ||
+      HasUnknownFields(request.invocation()) || HasUnknownFields(request.transfer())) {
     return Fail(Code::kInvalid, "the daemon is opkiln " OPKILN_VERSION
                                 ", and the request is from a newer one. Run `opkiln stop`, and "
                                 "the newer client will start its own");
@@ -43,6 +45,8 @@ Result<Question> Question::From(Method method, v1::BuildRequest request) {
   Question question{.method = method,
                     .environment = AllowedVariables(
                         {request.environment().begin(), request.environment().end()})};
+  question.sharing = request.caller().sharing();
+  if (question.sharing.timeout_seconds() == 0) question.sharing.set_timeout_seconds(3);
   request.clear_environment();
   request.clear_caller();
 
@@ -59,9 +63,14 @@ Result<Question> Question::From(Method method, v1::BuildRequest request) {
   } else {
     key.Field("op", request.op().SerializeAsString())
         .Field("file", request.op_file())
-        .Field("json", request.op_json());
+        .Field("json", request.op_json())
+        .Field("invocation", request.invocation().SerializeAsString())
+        .Field("transfer", request.transfer().SerializeAsString());
   }
   key.Field("target", request.target().SerializeAsString()).Field("libstdc++", request.libstdcxx());
+  // So an op that was built without a tier is uploaded when first asked for with one.
+  key.Field("tier", WithoutPassword(question.sharing.location()))
+      .Field("key", question.sharing.signing_key());
   question.memo_key = key.Finish();
   question.request = std::move(request);
   return question;

@@ -22,7 +22,8 @@ struct Question {
 
   bool has_op() const { return request.subject_case() != v1::BuildRequest::SUBJECT_NOT_SET; }
   bool wants_library() const {
-    return method == Method::kBuild && !request.dry_run() && !request.warm();
+    return method == Method::kBuild && !request.dry_run() && !request.warm() &&
+           !request.has_transfer() && !request.invocation().has_probe_source();
   }
   // Equal for questions that one flight can answer.
   Digest FlightKey() const;
@@ -30,6 +31,7 @@ struct Question {
   Method method = Method::kBuild;
   v1::BuildRequest request;  // Without `environment` and `caller`.
   Environment environment;   // The allowed variables.
+  v1::Sharing sharing;
   // Names the memo. It goes by the request's text, PATH and all: a request that
   // is spelled another way is planned anew, and then finds its actions stored.
   Digest memo_key;
@@ -39,6 +41,7 @@ struct Verdict {
   Result<v1::Result> result;
   std::string op;
   records::Blob library;
+  double seconds = 0;  // What its commands took.
   Witness witness;
   // It is right for whoever asked before this.
   Clock::time_point as_of;

@@ -3,8 +3,9 @@
 #include <openssl/evp.h>
 #include <unistd.h>
 
-#include <boost/algorithm/hex.hpp>
 #include <cerrno>
+
+#include "client/support/text.h"
 
 namespace opkiln {
 
@@ -50,8 +51,6 @@ std::optional<Digest> Digest::FromBytes(std::string_view bytes) {
   return digest;
 }
 
-std::string ShortHex(std::string_view digest_bytes) {
-  return boost::algorithm::hex_lower(std::string(digest_bytes.substr(0, 16)));
-}
+std::string ShortHex(std::string_view digest_bytes) { return Hex(digest_bytes.substr(0, 16)); }
 
 }  // namespace opkiln

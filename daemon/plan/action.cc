@@ -14,21 +14,27 @@ Arg Arg::Unkeyed(std::string text) {
   return arg;
 }
 
+std::vector<std::pair<std::string, std::string>> Action::Fields() const {
+  // Raise the first when the runner learns to see inputs that it used to miss.
+  std::vector<std::pair<std::string, std::string>> fields = {
+      {"tracing", "1"}, {"kind", std::to_string(static_cast<int>(kind))}};
+  for (const Arg& arg : argv) {
+    if (arg.keyed)
+      fields.emplace_back(arg.in_scratch ? "scratch argument" : "argument",
+                          Replaced(arg.text, movable_folder, "/pip-build-env"));
+  }
+  for (const auto& [name, value] : environment) fields.emplace_back("variable " + name, value);
+  for (const auto& [name, text] : files) fields.emplace_back("file " + name, text);
+  for (const auto& [name, blob] : objects) fields.emplace_back("object " + name, blob.digest());
+  fields.insert(fields.end(),
+                {{"directory", directory}, {"output", output}, {"hardware", hardware}});
+  return fields;
+}
+
 Digest Action::Key() const {
   Hasher hasher;
-  // Raise this when the runner learns to see inputs that it used to miss.
-  hasher.Field("tracing", "1");
-  hasher.Field("kind", std::to_string(static_cast<int>(kind)));
-  for (const Arg& arg : argv) {
-    if (arg.keyed) hasher.Field(arg.in_scratch ? "scratch argument" : "argument", arg.text);
-  }
-  for (const auto& [name, value] : environment) hasher.Field("variable " + name, value);
-  for (const auto& [name, text] : files) hasher.Field("file " + name, text);
-  for (const auto& [name, blob] : objects) hasher.Field("object " + name, blob.digest());
-  return hasher.Field("directory", directory)
-      .Field("output", output)
-      .Field("hardware", hardware)
-      .Finish();
+  for (const auto& [tag, value] : Fields()) hasher.Field(tag, value);
+  return hasher.Finish();
 }
 
 std::string Action::CommandLine() const {

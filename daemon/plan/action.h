@@ -59,10 +59,16 @@ struct Action {
   bool uses_shell = false;
   // It is likely to read torch's headers.
   bool is_large = false;
+  // Any file but its outputs is one that its caller would miss, so the run is not kept.
+  bool must_write_no_more = false;
+  // A temporary folder among its arguments, whose name is left out of the key.
+  std::string movable_folder;
 
   void Add(const Strings& args) { argv.insert(argv.end(), args.begin(), args.end()); }
   bool is_probe() const { return kind == Kind::kProbe || kind == Kind::kPythonProbe; }
 
+  // Tags and values. They make the key, so comparing them tells why two keys differ.
+  std::vector<std::pair<std::string, std::string>> Fields() const;
   Digest Key() const;
   // As a shell would take it, in the scratch folder.
   std::string CommandLine() const;

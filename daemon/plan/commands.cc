@@ -95,8 +95,7 @@ Action NewAction(Action::Kind kind, const Recipe& recipe) {
   return {.kind = kind,
           .directory = recipe.from_torch_call ? "" : recipe.op.directory(),
           .environment = CompilerVariables(recipe.environment),
-          .hardware = recipe.cpu.machine() + " " + recipe.cpu.name() + " " +
-                      Join(recipe.cpu.features(), " "),
+          .hardware = HardwareKey(recipe.cpu),
           .is_large = recipe.op.has_torch()};
 }
 

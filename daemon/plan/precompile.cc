@@ -40,7 +40,9 @@ std::optional<HeaderPlan> PlanHeader(const Action& compile, const TextOf& text_o
   if (compile.tool != Action::Tool::kGcc && compile.tool != Action::Tool::kClang)
     return std::nullopt;
   const Arg& input = compile.argv[compile.argv.size() - kTailSize + 1];
-  if (LanguageOf(input.text) != Language::kCxx || compile.files.size() > 1) return std::nullopt;
+  if (LanguageOf(input.text) != Language::kCxx || compile.files.size() > 1 ||
+      !compile.movable_folder.empty())
+    return std::nullopt;
   Strings flags;
   for (size_t i = 1; i + kTailSize < compile.argv.size(); ++i)
     flags.push_back(compile.argv[i].text);

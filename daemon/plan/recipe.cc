@@ -14,6 +14,10 @@ Action::Tool Compiler::tool() const {
   return family == Family::kGcc ? Action::Tool::kGcc : Action::Tool::kClang;
 }
 
+std::string HardwareKey(const v1::Cpu& cpu) {
+  return cpu.machine() + " " + cpu.name() + " " + Join(cpu.features(), " ");
+}
+
 Environment CompilerVariables(const Environment& environment) {
   Environment variables = VariablesFor(Role::kCompiler, environment);
   // A ccache that poses as the compiler could answer with a stale object.

@@ -71,6 +71,9 @@ struct Recipe {
   Environment environment;
 };
 
+// For Action::hardware.
+std::string HardwareKey(const v1::Cpu& cpu);
+
 // The variables that every compiler gets.
 Environment CompilerVariables(const Environment& environment);
 

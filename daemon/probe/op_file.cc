@@ -1,46 +1,25 @@
 #include "daemon/probe/op_file.h"
 
 #include <fmt/format.h>
-#include <toml++/toml.h>
-
-#include <numeric>
 
 #include "client/support/files.h"
+#include "client/support/toml_text.h"
 #include "daemon/plan/op_rules.h"
 
 namespace opkiln {
 namespace {
 
-constexpr size_t kMaxBytes = 1 << 20;
-// toml++ recurses once for each dot of a dotted key.
-constexpr ptrdiff_t kMaxDots = 16384;
 constexpr std::string_view kKeys =
     "name sources include_dirs cxx_flags backend cuda_flags hip_flags link_flags libraries "
     "min_cuda_arch torch";
 
-size_t EditDistance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char c : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j < row.size(); ++j) {
-      const size_t best =
-          std::min({row[j] + 1, row[j - 1] + 1, diagonal + (c == b[j - 1] ? 0 : 1)});
-      diagonal = std::exchange(row[j], best);
-    }
-  }
-  return row.back();
-}
-
 std::unexpected<Error> UnknownKey(std::string_view key) {
   key = key.substr(0, 100);
   const auto keys = Split(kKeys, " ");
-  const std::string_view nearest =
-      std::ranges::min(keys, {}, [&](auto known) { return EditDistance(key, known); });
+  const auto [nearest, is_close] = Nearest(key, keys);
   return Fail(Code::kInvalid,
-              EditDistance(key, nearest) <= nearest.size() / 2
-                  ? fmt::format("unknown key '{}'; did you mean '{}'?", key, nearest)
-                  : fmt::format("unknown key '{}'; the keys are {}", key, Join(keys, ", ")));
+              is_close ? fmt::format("unknown key '{}'; did you mean '{}'?", key, nearest)
+                       : fmt::format("unknown key '{}'; the keys are {}", key, Join(keys, ", ")));
 }
 
 Result<std::string> AsString(std::string_view key, const toml::node& node) {
@@ -90,20 +69,7 @@ Result<> Assign(std::string_view key, const toml::node& node, v1::Op& op) {
 }  // namespace
 
 Result<v1::Op> ParseOpFile(std::string_view text, const std::string& path) {
-  if (text.contains('\0')) {
-    return Fail(Code::kInvalid, path + " is not UTF-8 text (is it UTF-16?); save it as UTF-8");
-  }
-  if (std::ranges::count(text, '.') > kMaxDots) {
-    return Fail(Code::kInvalid,
-                fmt::format("{} has more than {} dots; split the op", path, kMaxDots));
-  }
-  toml::table table;
-  try {
-    table = toml::parse(text);
-  } catch (const toml::parse_error& error) {
-    return Fail(Code::kInvalid, fmt::format("{}:{}: not valid TOML: {}", path,
-                                            error.source().begin.line, error.description()));
-  }
+  const toml::table table = TRY(ParseToml(text, path));
   v1::Op op;
   op.set_directory(std::string(DirName(path)));
   for (const auto& [key, node] : table) {
@@ -126,7 +92,7 @@ Result<v1::Op> ReadOpFile(std::string path, Survey& survey) {
   }
   // So that each way to reach the folder leads to the same build.
   path = Absolute(BaseName(path), survey.RealPath(DirName(path)));
-  const auto text = survey.Read(path, kMaxBytes);
+  const auto text = survey.Read(path, kMaxTomlBytes);
   if (!text) return Fail(Code::kInvalid, text.error().message);
   return ParseOpFile(*text, path);
 }

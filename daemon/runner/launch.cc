@@ -66,6 +66,8 @@ Result<Launched> Launch(const Action& action, const Environment& environment,
     job.add_argv(arg.in_scratch && !in_scratch ? Absolute(arg.text, scratch.folder()) : arg.text);
   }
   Environment variables = action.environment;
+  // A compiler may be a script that goes through the launcher.
+  variables["OPKILN_DISABLE"] = "1";
   variables["TMPDIR"] = scratch.folder();
   for (const char* name : {"PATH", "LD_LIBRARY_PATH"}) {
     const Strings folders = PathList(environment, name);

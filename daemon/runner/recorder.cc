@@ -117,6 +117,9 @@ void Recorder::Fill(records::RunnerReport& report) const {
     access.set_use(use);
     access.set_identity(std::string(identity.bytes()));
   }
+  for (const std::string& path : written_) {
+    if (access(path.c_str(), F_OK) == 0) report.set_wrote(path);
+  }
   report.set_changed(changed_);
   report.set_untracked(untracked_);
 }

@@ -1,6 +1,7 @@
 #include "daemon/runner/tracer.h"
 
 #include <elf.h>
+#include <sched.h>
 #include <seccomp.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
@@ -10,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <climits>
 #include <csignal>
 #include <filesystem>
@@ -197,6 +199,17 @@ class StoppedCall {
   std::array<uint64_t, 4> args_{};
 };
 
+// File calls come in bursts, and waking a core costs more than handling one. So
+// this stays awake for a moment, and gives way to whatever else wants its core.
+pid_t NextEvent(int& status) {
+  const auto until = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+  do {
+    if (const pid_t pid = waitpid(-1, &status, __WALL | WNOHANG); pid != 0) return pid;
+    sched_yield();
+  } while (std::chrono::steady_clock::now() < until);
+  return TEMP_FAILURE_RETRY(waitpid(-1, &status, __WALL));
+}
+
 // Returns the signal to pass on.
 int HandleStop(pid_t pid, int status, std::unordered_set<pid_t>& known, Recorder& recorder) {
   const int event = status >> 16;
@@ -234,7 +247,7 @@ std::optional<Exit> Trace(const std::function<void()>& exec, Recorder& recorder)
   Exit exit;
   std::unordered_set<pid_t> known = {child};
   while (true) {
-    const pid_t pid = TEMP_FAILURE_RETRY(waitpid(-1, &status, __WALL));
+    const pid_t pid = NextEvent(status);
     if (pid < 0) return Exit{.status = SIGKILL, .killed = true};
     if (WIFSTOPPED(status)) {
       ptrace(PTRACE_CONT, pid, nullptr, HandleStop(pid, status, known, recorder));

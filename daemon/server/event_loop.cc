@@ -14,10 +14,13 @@ namespace opkiln {
 
 namespace asio = boost::asio;
 using boost::system::error_code;
+using Acceptor = asio::local::stream_protocol::acceptor;
 
 class EventLoop::Impl {
  public:
-  explicit Impl(Fd listener) : acceptor_(io_, {}, listener.Release()) {
+  explicit Impl(std::vector<Fd> listeners) {
+    for (Fd& listener : listeners)
+      acceptors_.emplace_back(io_, asio::local::stream_protocol(), listener.Release());
     // Leaves a quarter of the descriptors to builds and the databases.
     rlimit files{};
     getrlimit(RLIMIT_NOFILE, &files);
@@ -26,26 +29,26 @@ class EventLoop::Impl {
 
   void Run(const std::function<void(Fd)>& serve, const std::function<void()>& tick) {
     signals_.async_wait([this](error_code, int) { io_.stop(); });
-    AcceptNext(serve);
+    for (Acceptor& acceptor : acceptors_) AcceptNext(acceptor, serve);
     TickNext(tick);
     io_.run();
-    acceptor_.close();
+    for (Acceptor& acceptor : acceptors_) acceptor.close();
   }
 
   void Stop() { io_.stop(); }
 
  private:
   // NOLINTBEGIN(misc-no-recursion): each handler only queues the next.
-  void AcceptNext(const std::function<void(Fd)>& serve) {
-    acceptor_.async_wait(asio::socket_base::wait_read, [this, &serve](error_code) {
+  void AcceptNext(Acceptor& acceptor, const std::function<void(Fd)>& serve) {
+    acceptor.async_wait(asio::socket_base::wait_read, [this, &acceptor, &serve](error_code) {
       // Asio's own accept leaves a moment in which a compiler inherits the socket.
       for (int batch = 0; batch < 256; ++batch) {
         Fd connection(
-            accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+            accept4(acceptor.native_handle(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
         if (!connection) break;
         if (Admits(connection)) serve(std::move(connection));
       }
-      AcceptNext(serve);
+      AcceptNext(acceptor, serve);
     });
   }
 
@@ -72,14 +75,15 @@ class EventLoop::Impl {
   }
 
   asio::io_context io_{1};
-  asio::local::stream_protocol::acceptor acceptor_;
+  std::vector<Acceptor> acceptors_;
   asio::signal_set signals_{io_, SIGTERM, SIGINT};
   asio::steady_timer timer_{io_};
   int max_descriptor_ = 0;
   std::chrono::steady_clock::time_point next_complaint_;
 };
 
-EventLoop::EventLoop(Fd listener) : impl_(std::make_unique<Impl>(std::move(listener))) {}
+EventLoop::EventLoop(std::vector<Fd> listeners)
+    : impl_(std::make_unique<Impl>(std::move(listeners))) {}
 EventLoop::~EventLoop() = default;
 
 void EventLoop::Run(const std::function<void(Fd)>& serve, const std::function<void()>& tick) {

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "client/support/fd.h"
 
@@ -18,10 +19,10 @@ class EventLoop {
   // No further connection is served while this many descriptors are open.
   static constexpr int kMaxDescriptors = 16384;
 
-  explicit EventLoop(Fd listener);
+  explicit EventLoop(std::vector<Fd> listeners);
   ~EventLoop();
 
-  // Returns after Stop(), SIGTERM or SIGINT, and closes the listener. `serve`
+  // Returns after Stop(), SIGTERM or SIGINT, and closes the listeners. `serve`
   // gets connections from this user alone, and `tick` is called every second.
   void Run(const std::function<void(Fd)>& serve, const std::function<void()>& tick);
   // From any thread.

@@ -7,11 +7,15 @@
 #include <filesystem>
 #include <iostream>
 
+#include "client/support/config.h"
 #include "client/support/files.h"
 #include "client/support/home.h"
+#include "daemon/build/revalidation.h"
 #include "daemon/server/detach.h"
 #include "daemon/server/event_loop.h"
 #include "daemon/server/service.h"
+#include "daemon/server/service_manager.h"
+#include "daemon/store/durability.h"
 
 namespace opkiln {
 namespace {
@@ -20,7 +24,7 @@ constexpr const char* kUsage =
     "Usage: opkilnd\n"
     "\n"
     "Runs this user's opkiln daemon in the foreground. Clients start one by\n"
-    "themselves when none answers. Settings come from OPKILN_* variables.\n";
+    "themselves when none answers. `opkiln config` shows the settings.\n";
 
 // After this long, a stop no longer waits for a hung file system.
 constexpr unsigned kStopSeconds = 10;
@@ -34,22 +38,38 @@ void PrepareProcess() {
   setrlimit(RLIMIT_NOFILE, &files);
   // By default each thread gets a heap of its own, and none of them shrinks.
   mallopt(M_ARENA_MAX, 2);
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("opkilnd"));
-  spdlog::set_pattern("%Y-%m-%d %T %l: %v");
+  SetUpLog();
 }
 
+// With `revalidate`, it was started ahead of a job.
 void Serve(const Instance& instance, const Settings& settings, const Package& package,
-           Fd listener) {
-  Store store(instance.folder(), settings.max_size);
+           std::vector<Fd> listeners, const ServiceManager& manager, bool revalidate) {
+  Store store(instance.folder(), settings.max_size, settings.history_age);
   Inputs inputs(store.index(), settings.max_watches, settings.immutable);
   Executor executor(store, inputs, package, settings.compile_timeout, [] { return MeasureRoom(); });
   Headers headers(store, executor);
+  Cluster cluster(store, [&](const std::string& key) {
+    return ShortLivedKeyNote(key, *inputs.tree().mounts());
+  });
   GpuCache gpus(package);
-  EventLoop loop(std::move(listener));
+  const Workshop workshop{store, inputs, executor, headers, cluster, gpus, package};
+  EventLoop loop(std::move(listeners));
   const auto stop = [&] { loop.Stop(); };
-  Builder builder({store, inputs, executor, headers, gpus, package}, stop);
-  Server server(builder, store, instance.socket(), stop);
+  Builder builder(workshop, stop);
+  std::atomic<int> revalidated = 0;
+  Server server(
+      builder, workshop,
+      [&](v1::Status& status) {
+        status.set_socket(instance.socket());
+        status.set_revalidated(revalidated);
+      },
+      stop);
+  std::jthread revalidator;
+  if (revalidate)
+    revalidator = std::jthread(
+        [&](const std::stop_token& token) { Revalidate(store, inputs, revalidated, token); });
   spdlog::info("opkilnd {} (pid {}) serves {}", OPKILN_VERSION, getpid(), instance.socket());
+  ServiceManager::Ready();
 
   const auto identify = [&] {
     return std::pair(Look(instance.socket()).identity.inode, Look(instance.lock()).identity.inode);
@@ -59,25 +79,45 @@ void Serve(const Instance& instance, const Settings& settings, const Package& pa
            [&] {
              builder.Tick();
              inputs.tree().Maintain();
+             manager.StillAlive();
              const bool idle =
                  settings.idle_exit.count() > 0 && builder.IdleFor() > settings.idle_exit;
              // After a clean-up of /tmp, nobody could reach it or stop it.
              if (idle || identify() != own_files) loop.Stop();
            });
   spdlog::info("stopping");
+  ServiceManager::Stopping();
   alarm(kStopSeconds);
-  if (identify() == own_files) unlink(instance.socket().c_str());
+  if (identify() == own_files && !manager.Listens(instance.socket()))
+    unlink(instance.socket().c_str());
   builder.Stop();
+  alarm(0);
+  cluster.Flush();
+  alarm(kStopSeconds);
   // A write that only an event tells of must not be lost to the next daemon.
   inputs.tree().Maintain();
 }
 
+// A service replaces a daemon that a client started. That one's ranks ask again.
+Result<Fd> TakeOver(const Instance& instance) {
+  for (int tries = 0; tries < 3000; ++tries) {
+    if (Fd lock = TRY(instance.LockAsDaemon())) return lock;
+    if (const pid_t other = tries % 100 == 0 ? instance.Daemon().value_or(0) : 0; other > 0)
+      kill(other, SIGTERM);
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  return Fd();
+}
+
 // A client passes the folder of the instance that it wants, and is waiting.
-Result<> Main(std::optional<std::string> folder) {
+Result<> Main(std::optional<std::string> folder, bool ahead) {
   std::optional<Detached> detached;
   if (folder) detached = TRY(Detached::Begin());
   PrepareProcess();
-  const Environment environment = ProcessEnvironment();
+  ServiceManager manager;
+  // A client has read the config files, and sends its user's settings alone.
+  const Environment environment =
+      detached ? ProcessEnvironment() : TRY(WithConfig(ProcessEnvironment()));
   const Settings settings = TRY(Settings::From(environment));
   const Package package = TRY(Package::OfThisProgram());
   if (!folder) folder = TRY(Home::Find(settings, environment)).instance(0).folder();
@@ -87,7 +127,7 @@ Result<> Main(std::optional<std::string> folder) {
   const Instance instance(std::filesystem::canonical(*folder, error));
   if (error || chdir("/") != 0) return FailErrno("cannot enter " + *folder);
 
-  const Fd lock = TRY(instance.LockAsDaemon());
+  const Fd lock = TRY(manager.is_present() ? TakeOver(instance) : instance.LockAsDaemon());
   if (!lock && detached) {
     detached->Ready("/dev/null");
     return {};
@@ -98,9 +138,14 @@ Result<> Main(std::optional<std::string> folder) {
   }
   TRY(Store::Prepare(instance.folder()));
   // Clients can connect from here on. They wait in the backlog.
-  Fd listener = TRY(instance.Listen());
+  std::vector<Fd> listeners = manager.TakeSockets();
+  if (!manager.Listens(instance.socket())) listeners.push_back(TRY(instance.Listen()));
   if (detached) detached->Ready(instance.log());
-  Serve(instance, settings, package, std::move(listener));
+  Serve(instance, settings, package, std::move(listeners), manager, ahead);
+  if (const std::string home(DirName(instance.folder())); Home::IsTemporary(home)) {
+    RemoveTree(instance.folder());
+    rmdir(home.c_str());
+  }
   return {};
 }
 
@@ -113,13 +158,14 @@ int main(int argc, char** argv) {
     std::cout << "opkilnd " OPKILN_VERSION "\n";
     return 0;
   }
-  const bool detach = args.size() == 2 && args[0] == "--detach";
+  const bool detach = args.size() == 2 && (args[0] == "--detach" || args[0] == "--detach-ahead");
   if (!args.empty() && !detach) {
     const bool asked = args[0] == "--help" || args[0] == "-h";
     (asked ? std::cout : std::cerr) << opkiln::kUsage;
     return asked ? 0 : 2;
   }
-  const opkiln::Result<> served = opkiln::Main(detach ? std::optional(args[1]) : std::nullopt);
+  const opkiln::Result<> served = opkiln::Main(detach ? std::optional(args[1]) : std::nullopt,
+                                               !detach || args[0] != "--detach");
   if (!served) std::cerr << "opkilnd: " << opkiln::Printable(served.error().message) << '\n';
   return served ? 0 : 1;
 }

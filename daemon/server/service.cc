@@ -22,8 +22,13 @@ using Base = Generated::WithAsyncMethod_Build<
 
 class Service final : public Base {
  public:
-  Service(Builder& builder, Store& store, std::string socket, std::function<void()> stop)
-      : builder_(builder), store_(store), socket_(std::move(socket)), stop_(std::move(stop)) {}
+  Service(Builder& builder, const Workshop& workshop, std::function<void(v1::Status&)> describe,
+          std::function<void()> stop)
+      : builder_(builder),
+        store_(workshop.store),
+        cluster_(workshop.cluster),
+        describe_(std::move(describe)),
+        stop_(std::move(stop)) {}
 
   void AcceptCalls(grpc::ServerCompletionQueue& queue) {
     const auto accept = [&](Method method, auto request) {
@@ -65,7 +70,7 @@ class Service final : public Base {
                          v1::Status* status) override {
     status->set_pid(getpid());
     status->set_version(OPKILN_VERSION);
-    status->set_socket(socket_);
+    describe_(*status);
     status->set_uptime_seconds(std::chrono::duration<double>(Clock::now() - started_).count());
     status->set_store_bytes(static_cast<double>(store_.Bytes()));
     status->set_store_limit_bytes(static_cast<double>(store_.max_bytes()));
@@ -76,6 +81,24 @@ class Service final : public Base {
   grpc::Status List(grpc::ServerContext* /*context*/, const v1::Empty* /*request*/,
                     v1::OpList* list) override {
     *list = store_.history().ListOps();
+    return grpc::Status::OK;
+  }
+
+  grpc::Status Find(grpc::ServerContext* /*context*/, const v1::HistoryQuery* query,
+                    v1::OpList* list) override {
+    *list = store_.history().ListOps(*query);
+    return grpc::Status::OK;
+  }
+
+  grpc::Status GetBuild(grpc::ServerContext* /*context*/, const v1::HistoryQuery* query,
+                        v1::BuildReport* report) override {
+    *report = store_.history().LastBuild(*query);
+    return grpc::Status::OK;
+  }
+
+  grpc::Status Flush(grpc::ServerContext* /*context*/, const v1::Empty* /*request*/,
+                     v1::Empty* /*response*/) override {
+    cluster_.Flush();
     return grpc::Status::OK;
   }
 
@@ -93,7 +116,8 @@ class Service final : public Base {
 
   Builder& builder_;
   Store& store_;
-  const std::string socket_;
+  Cluster& cluster_;
+  const std::function<void(v1::Status&)> describe_;
   const std::function<void()> stop_;
   const Clock::time_point started_ = Clock::now();
 };
@@ -107,9 +131,11 @@ struct Server::Parts {
   std::jthread driver;
 };
 
-Server::Server(Builder& builder, Store& store, std::string socket, std::function<void()> stop)
+Server::Server(Builder& builder, const Workshop& workshop,
+               std::function<void(v1::Status&)> describe, std::function<void()> stop)
     : parts_(std::make_unique<Parts>()) {
-  parts_->service = std::make_unique<Service>(builder, store, std::move(socket), std::move(stop));
+  parts_->service =
+      std::make_unique<Service>(builder, workshop, std::move(describe), std::move(stop));
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder setup;

@@ -17,8 +17,10 @@ inline constexpr int kMaxRequestBytes = 32 << 20;
 // that it is handed. It opens no port.
 class Server {
  public:
-  // `stop` is called on one of gRPC's threads when a client asks for that.
-  Server(Builder& builder, Store& store, std::string socket, std::function<void()> stop);
+  // `describe` adds to a status. `stop` is called on one of gRPC's threads when a client asks for
+  // that.
+  Server(Builder& builder, const Workshop& workshop, std::function<void(v1::Status&)> describe,
+         std::function<void()> stop);
   // Cancels the calls that are still open.
   ~Server();
 

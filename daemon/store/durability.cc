@@ -25,4 +25,13 @@ std::string ShortLivedHomeNote(const std::string& home, const MountTable& mounts
       home, reason);
 }
 
+std::string ShortLivedKeyNote(const std::string& path, const MountTable& mounts) {
+  if (ShortLivedHomeNote(path, mounts, "").empty()) return "";
+  return fmt::format(
+      "the new signing key {} will not outlive this container, and no other node will trust what "
+      "it signs. "
+      "Mount your home, or set OPKILN_SIGNING_KEY to a path that your nodes share",
+      path);
+}
+
 }  // namespace opkiln

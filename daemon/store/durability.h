@@ -13,6 +13,9 @@ namespace opkiln {
 std::string ShortLivedHomeNote(const std::string& home, const MountTable& mounts,
                                std::string_view job);
 
+// The same for a signing key that has just been made.
+std::string ShortLivedKeyNote(const std::string& path, const MountTable& mounts);
+
 }  // namespace opkiln
 
 #endif  // OPKILN_DAEMON_STORE_DURABILITY_H_

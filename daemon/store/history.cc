@@ -21,6 +21,12 @@ constexpr const char* kSchema = R"(
     time REAL NOT NULL, op TEXT NOT NULL, outcome INTEGER NOT NULL, key TEXT NOT NULL,
     path TEXT NOT NULL, job TEXT NOT NULL, seconds REAL NOT NULL);
   CREATE INDEX IF NOT EXISTS requests_by_time ON requests (time);
+  CREATE INDEX IF NOT EXISTS requests_by_job ON requests (job) WHERE job != '';
+  CREATE INDEX IF NOT EXISTS requests_by_op ON requests (op, time, outcome);
+  CREATE TABLE IF NOT EXISTS builds (
+    time REAL NOT NULL, op TEXT NOT NULL, job TEXT NOT NULL, report BLOB NOT NULL);
+  CREATE INDEX IF NOT EXISTS builds_by_op ON builds (op, time, job);
+  CREATE INDEX IF NOT EXISTS builds_by_time ON builds (time);
   CREATE TABLE IF NOT EXISTS ops (
     op TEXT PRIMARY KEY, time REAL NOT NULL, outcome INTEGER NOT NULL, key TEXT NOT NULL,
     path TEXT NOT NULL, requests INTEGER NOT NULL, builds INTEGER NOT NULL);
@@ -33,19 +39,73 @@ constexpr const char* kSchema = R"(
 )";
 static_assert(v1::OUTCOME_BUILT == 2);
 
-constexpr const char* kPrune = R"(
-  DELETE FROM requests WHERE time < CAST(strftime('%s', 'now', '-90 days') AS REAL);
-  DELETE FROM requests WHERE rowid <= (SELECT max(rowid) FROM requests) - 500000;
-  DELETE FROM ops WHERE time < CAST(strftime('%s', 'now', '-90 days') AS REAL);
-)";
+constexpr int kMaxRows = 500'000;
+// How far back the nearest earlier build is looked for.
+constexpr int kBuildsCompared = 16;
+// Keeps a report within what gRPC clients take by default.
+constexpr size_t kMaxReportBytes = 3 << 20;
+
+// ?1 to ?4 are the op, the job and the two times.
+std::string Matching(const v1::HistoryQuery& query) {
+  return std::string(query.op().empty() ? "" : "op = ?1 AND ") +
+         (query.job().empty() ? "" : "job = ?2 AND job != '' AND ") + "time >= ?3 AND time <= ?4";
+}
+
+void Bind(const v1::HistoryQuery& query, SQLite::Statement& statement) {
+  statement.bind(1, query.op());
+  statement.bind(2, query.job());
+  statement.bind(3, query.since());
+  statement.bind(4, query.until() > 0 ? query.until() : 1e18);
+}
+
+std::vector<v1::BuildReport> LatestBuilds(const v1::HistoryQuery& query, int count,
+                                          SQLite::Database& database) {
+  SQLite::Statement select(database, "SELECT report FROM builds WHERE " + Matching(query) +
+                                         " ORDER BY time DESC LIMIT " + std::to_string(count));
+  Bind(query, select);
+  std::vector<v1::BuildReport> reports;
+  while (select.executeStep()) {
+    if (!reports.emplace_back().ParseFromString(select.getColumn(0).getString()))
+      reports.pop_back();
+  }
+  return reports;
+}
+
+// The requests are counted in an index, and only the latest of each op is read.
+std::string ListQuery(const v1::HistoryQuery& query) {
+  if (query.job().empty() && query.since() == 0 && query.until() == 0) {
+    return "SELECT op, outcome, path, key, time, requests, builds FROM ops WHERE " +
+           Matching(query) + " ORDER BY time DESC";
+  }
+  return "SELECT r.op, r.outcome, r.path, r.key, r.time, found.requests, found.builds FROM ("
+         "SELECT rowid AS id, max(time), count(*) AS requests, sum(outcome = 2) AS builds FROM "
+         "requests INDEXED BY " +
+         std::string(query.job().empty() ? "requests_by_op" : "requests_by_job") + " WHERE " +
+         Matching(query) +
+         " GROUP BY op) AS found JOIN requests AS r ON r.rowid = found.id ORDER BY r.time DESC";
+}
+
+void Prune(std::chrono::seconds max_age, SQLite::Database& database) {
+  for (const std::string table : {"requests", "builds", "ops"}) {
+    if (max_age.count() > 0)
+      database.exec("DELETE FROM " + table + " WHERE time < " +
+                    std::to_string(time(nullptr) - max_age.count()));
+    if (table != "ops")
+      database.exec("DELETE FROM " + table + " WHERE rowid <= (SELECT max(rowid) FROM " + table +
+                    ") - " + std::to_string(kMaxRows));
+  }
+}
 
 }  // namespace
 
-History::History(std::string path)
-    : path_(std::move(path)), writer_([this](const std::stop_token& stop) {
+History::History(std::string path, std::chrono::seconds max_age, Index& index)
+    : path_(std::move(path)),
+      max_age_(max_age),
+      index_(index),
+      writer_([this](const std::stop_token& stop) {
         while (!stop.stop_requested()) {
           std::unique_lock lock(queue_mutex_);
-          queued_.wait(lock, stop, [&] { return !queue_.empty(); });
+          queued_.wait(lock, stop, [&] { return !queue_.empty() || !builds_.empty(); });
           queued_.wait_for(lock, stop, kBatchDelay, [] { return false; });
           lock.unlock();
           WriteQueued();
@@ -62,6 +122,38 @@ void History::Add(Event event) {
   const std::scoped_lock lock(queue_mutex_);
   queue_.push_back(std::move(event));
   if (queue_.size() == 1) queued_.notify_one();
+}
+
+void History::Add(Build build) {
+  const std::scoped_lock lock(queue_mutex_);
+  builds_.push_back(std::move(build));
+  queued_.notify_one();
+}
+
+void History::Write(Build& build, SQLite::Database& database) {
+  v1::BuildReport& report = build.report;
+  v1::HistoryQuery same_op;
+  same_op.set_op(report.op());
+  Explain(report, build.evidence, LatestBuilds(same_op, kBuildsCompared, database), index_);
+  if (report.outcome() == v1::OUTCOME_BUILT) ++reasons_[report.reason()];
+  size_t bytes = 0;
+  const auto past_limit = std::ranges::find_if(report.commands(), [&](const auto& command) {
+    return (bytes += command.ByteSizeLong()) > kMaxReportBytes;
+  });
+  report.mutable_commands()->erase(past_limit, report.commands().end());
+  SQLite::Statement insert(database, "INSERT INTO builds VALUES (?, ?, ?, ?)");
+  const std::string encoded = report.SerializeAsString();
+  insert.bind(1, report.time());
+  insert.bind(2, report.op());
+  insert.bind(3, report.job());
+  insert.bind(4, encoded.data(), static_cast<int>(encoded.size()));
+  insert.exec();
+}
+
+void History::Read(const std::function<void(SQLite::Database&)>& work) {
+  WriteQueued();
+  const std::scoped_lock lock(database_mutex_);
+  WithDatabase(work);
 }
 
 void History::WithDatabase(const std::function<void(SQLite::Database&)>& work) {
@@ -85,11 +177,13 @@ void History::WithDatabase(const std::function<void(SQLite::Database&)>& work) {
 void History::WriteQueued() {
   const std::scoped_lock database_lock(database_mutex_);
   std::vector<Event> events;
+  std::vector<Build> builds;
   {
     const std::scoped_lock lock(queue_mutex_);
     events.swap(queue_);
+    builds.swap(builds_);
   }
-  if (events.empty()) return;
+  if (events.empty() && builds.empty()) return;
   WithDatabase([&](SQLite::Database& database) {
     SQLite::Transaction transaction(database);
     SQLite::Statement insert(database, "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?)");
@@ -104,23 +198,49 @@ void History::WriteQueued() {
       insert.exec();
       insert.reset();
     }
+    for (Build& build : builds) Write(build, database);
     if (const auto now = std::chrono::steady_clock::now(); now >= next_pruning_) {
-      database.exec(kPrune);
+      Prune(max_age_, database);
       next_pruning_ = now + std::chrono::minutes(10);
     }
     transaction.commit();
   });
 }
 
-v1::OpList History::ListOps() {
+v1::BuildReport History::LastBuild(const v1::HistoryQuery& query) {
+  v1::BuildReport last;
+  Read([&](SQLite::Database& database) {
+    for (v1::BuildReport& report : LatestBuilds(query, 1, database)) last = std::move(report);
+  });
+  for (v1::CommandReport& command : *last.mutable_commands()) command.clear_fields();
+  return last;
+}
+
+Strings History::KeysOfJob(const std::string& job) {
+  Strings keys;
+  Read([&](SQLite::Database& database) {
+    SQLite::Statement select(
+        database, "SELECT DISTINCT key FROM requests WHERE job = ? AND job != '' AND key != ''");
+    select.bind(1, job);
+    while (select.executeStep()) keys.push_back(select.getColumn(0).getString());
+  });
+  return keys;
+}
+
+std::map<std::string, int> History::Reasons() {
   WriteQueued();
-  v1::OpList list;
   const std::scoped_lock lock(database_mutex_);
-  WithDatabase([&](SQLite::Database& database) {
+  std::map<std::string, int> counts = reasons_;
+  for (const std::string_view name : kReasonNames) counts.emplace(name, 0);
+  return counts;
+}
+
+v1::OpList History::ListOps(const v1::HistoryQuery& wanted) {
+  v1::OpList list;
+  Read([&](SQLite::Database& database) {
     list.Clear();
-    SQLite::Statement query(
-        database,
-        "SELECT op, outcome, path, key, time, requests, builds FROM ops ORDER BY time DESC");
+    SQLite::Statement query(database, ListQuery(wanted));
+    Bind(wanted, query);
     while (query.executeStep()) {
       v1::OpSummary& op = *list.add_ops();
       op.set_name(query.getColumn(0).getString());

@@ -3,12 +3,14 @@
 
 #include <condition_variable>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "daemon/store/reasons.h"
 #include "opkiln.pb.h"
 
 namespace SQLite {
@@ -17,7 +19,7 @@ class Database;
 
 namespace opkiln {
 
-// The SQLite record of requests, kept for 90 days and up to 500,000.
+// The SQLite record of requests and builds, up to an age and 500,000 of each.
 //
 // Add() only queues, and a thread writes in batches, so that history never
 // delays a hit. Losing it costs nothing else, so a damaged database is replaced
@@ -34,25 +36,46 @@ class History {
     double seconds = 0;  // How long the caller waited.
   };
 
-  explicit History(std::string path);
+  // The writer works out its reason, from the manifests in the index.
+  struct Build {
+    v1::BuildReport report;
+    std::vector<Evidence> evidence;
+  };
+
+  History(std::string path, std::chrono::seconds max_age, Index& index);
   ~History();
 
   void Add(Event event);
+  void Add(Build build);
 
-  // Each op with its latest request, newest first.
-  v1::OpList ListOps();
+  // Each op with its latest request that matches, newest first.
+  v1::OpList ListOps(const v1::HistoryQuery& query = {});
+  // Empty when none matches.
+  v1::BuildReport LastBuild(const v1::HistoryQuery& query);
+  // The keys of the libraries that a job was served.
+  Strings KeysOfJob(const std::string& job);
+  // How many builds each reason has caused since this was made.
+  std::map<std::string, int> Reasons();
 
  private:
   void WriteQueued();
+  void Write(Build& build, SQLite::Database& database);
+  // After what is queued.
+  void Read(const std::function<void(SQLite::Database&)>& work);
   void WithDatabase(const std::function<void(SQLite::Database&)>& work);
 
   const std::string path_;
+  const std::chrono::seconds max_age_;
+  Index& index_;
+
   std::mutex database_mutex_;
+  std::map<std::string, int> reasons_;
   std::unique_ptr<SQLite::Database> database_;  // Opened on first use.
   std::chrono::steady_clock::time_point next_pruning_;
   std::mutex queue_mutex_;
   std::condition_variable_any queued_;
   std::vector<Event> queue_;
+  std::vector<Build> builds_;
   std::jthread writer_;
 };
 

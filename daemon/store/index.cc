@@ -55,10 +55,14 @@ rocksdb::Status Index::Reopen(bool discard) {
   const std::unique_lock lock(mutex_);
   db_.reset();
   const auto open = [&](bool writable) {
+#if ROCKSDB_MAJOR < 10
     rocksdb::DB* db = nullptr;
+#else
+    std::unique_ptr<rocksdb::DB> db;
+#endif
     rocksdb::Status status = writable ? rocksdb::DB::Open(Options(), folder_, &db)
                                       : rocksdb::DB::OpenForReadOnly(Options(), folder_, &db);
-    db_.reset(db);
+    db_ = std::unique_ptr<rocksdb::DB>(std::move(db));  // NOLINT(performance-move-const-arg)
     return status;
   };
   rocksdb::Status status = discard ? rocksdb::Status::Corruption("found on reading") : open(true);

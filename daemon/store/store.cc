@@ -37,12 +37,41 @@ Result<> Store::Prepare(const std::string& folder) {
   return format == kFormat ? Result<>() : WriteFile(path, std::to_string(kFormat) + "\n");
 }
 
-Store::Store(std::string folder, uint64_t max_bytes)
+Store::Store(std::string folder, uint64_t max_bytes, std::chrono::seconds history_age)
     : folder_(std::move(folder)),
       max_bytes_(max_bytes),
       index_(folder_ + "/index"),
       blobs_(folder_),
-      history_(folder_ + "/history.db") {}
+      history_(folder_ + "/history.db", history_age, index_) {}
+
+Strings ManifestsOf(const records::Run& run) {
+  Strings ids = {run.manifest()};
+  Append(ids, run.more_manifests());
+  return ids;
+}
+
+std::vector<records::Blob> OutputsOf(const records::Run& run) {
+  std::vector<records::Blob> outputs;
+  if (run.has_output()) outputs.push_back(run.output());
+  if (run.has_side_output()) outputs.push_back(run.side_output());
+  return outputs;
+}
+
+Result<> Store::Keep(std::string_view key, const records::Run& run, const std::string& op) {
+  // Enough to go back and forth between branches without compiling.
+  constexpr int kMaxRunsPerKey = 8;
+  records::ActionRecord record;
+  record.set_op(op);
+  record.set_time(static_cast<int64_t>(WallSeconds()));
+  *record.add_runs() = run;
+  const auto earlier = index_.Get<records::ActionRecord>(key).value_or(records::ActionRecord());
+  for (const records::Run& other : earlier.runs()) {
+    const bool same = ManifestsOf(other) == ManifestsOf(run) &&
+                      other.output().digest() == run.output().digest() && !run.key().empty();
+    if (!same && record.runs_size() < kMaxRunsPerKey) *record.add_runs() = other;
+  }
+  return index_.Put(key, record);
+}
 
 Result<std::string> Store::SaveLog(const std::string& name, std::string_view text) {
   const std::string folder = folder_ + "/logs";
@@ -158,8 +187,7 @@ size_t Store::SweepIndex() {
     });
     if (!useful) return true;
     for (const records::Run& run : record.runs()) {
-      manifests.insert(run.manifest());
-      manifests.insert(run.more_manifests().begin(), run.more_manifests().end());
+      for (std::string& id : ManifestsOf(run)) manifests.insert(std::move(id));
     }
     return false;
   });

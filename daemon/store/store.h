@@ -29,7 +29,8 @@ class Store {
   static Result<> Prepare(const std::string& folder);
 
   // For a prepared folder.
-  Store(std::string folder, uint64_t max_bytes);
+  Store(std::string folder, uint64_t max_bytes,
+        std::chrono::seconds history_age = std::chrono::days(90));
 
   Index& index() { return index_; }
   Blobs& blobs() { return blobs_; }
@@ -39,6 +40,9 @@ class Store {
   uint64_t max_bytes() const { return max_bytes_; }
   // Past this, precompiled headers are evicted ahead of older files.
   uint64_t max_header_bytes() const { return max_bytes_ / 4 * 3; }
+
+  // Makes it the newest run under an action's or a plan's key.
+  Result<> Keep(std::string_view key, const records::Run& run, const std::string& op);
 
   // Saves a failed command's output, and returns the path.
   Result<std::string> SaveLog(const std::string& name, std::string_view text);
@@ -70,6 +74,10 @@ class Store {
   std::mutex lease_mutex_;
   std::list<Blobs::Time> leases_;  // Oldest first.
 };
+
+Strings ManifestsOf(const records::Run& run);
+// Its output, and its side output if it has one.
+std::vector<records::Blob> OutputsOf(const records::Run& run);
 
 // Seconds since 1970.
 double WallSeconds();

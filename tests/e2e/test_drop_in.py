@@ -1,11 +1,13 @@
 """`opkiln run` and `opkiln.install()`."""
 
+import os
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
-from tests.harness import run, write
+from tests.harness import run, wait_for, write
 
 pytestmark = pytest.mark.python
 IS_HOOKED = "import sys; print('opkiln._drop_in' in sys.modules)"
@@ -26,6 +28,30 @@ def test_the_exit_status_and_signals_are_the_jobs(node):
     job.send_signal(signal.SIGTERM)
     job.communicate()
     assert job.returncode == 5
+
+
+def test_a_signal_to_the_whole_group_arrives_once_and_a_fatal_one_ends_opkiln_alike(node):
+    code = """if True:
+        import signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGRTMIN, signal.SIGRTMAX])
+        print(flush=True)
+        signal.sigwait([signal.SIGRTMAX])
+        print(sum(1 for _ in iter(lambda: signal.sigtimedwait([signal.SIGRTMIN], 0), None)), flush=True)
+        signal.raise_signal(signal.SIGTERM)"""
+    job = node.popen(node.program, "run", sys.executable, "-c", code, start_new_session=True)
+    job.stdout.readline()
+    wait_for(
+        lambda: len(Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()) == 2,
+        "its second child",
+    )
+    os.killpg(job.pid, signal.SIGRTMIN)
+    job.send_signal(signal.SIGRTMAX)
+    assert (job.communicate()[0], job.returncode) == ("1\n", -signal.SIGTERM)
+
+
+def test_run_says_when_no_python_picked_up_the_hook(node):
+    assert "no Python process" in node.opkiln("run", sys.executable, "-I", "-c", "").stderr
+    assert node.opkiln("run", sys.executable, "-c", "").stderr == ""
 
 
 def test_spawned_processes_and_other_pythons_are_reached(node, tmp):

@@ -6,17 +6,24 @@
 #include <map>
 
 #include "client/rpc/messages.h"
+#include "client/support/config.h"
 #include "client/support/settings.h"
 #include "daemon/build/diagnostics.h"
 #include "daemon/inputs/mounts.h"
 #include "daemon/plan/commands.h"
 #include "daemon/plan/cpu_models.h"
 #include "daemon/plan/gpu_targets.h"
+#include "daemon/plan/invocation.h"
 #include "daemon/plan/nvcc_quoting.h"
+#include "daemon/plan/precompile.h"
+#include "daemon/plan/preprocessed.h"
+#include "daemon/plan/tuning.h"
 #include "daemon/probe/compiler.h"
 #include "daemon/probe/node.h"
 #include "daemon/probe/op_file.h"
 #include "daemon/runner/recorder.h"
+#include "daemon/share/bundle.h"
+#include "daemon/share/tier.h"
 
 namespace opkiln {
 namespace {
@@ -96,13 +103,52 @@ void ClientInput(std::string_view text) {
   }
 }
 
+void Config(std::string_view text) {
+  if (const auto variables = ParseConfig(text, "/config.toml"))
+    Require(Settings::From(*variables).has_value());
+}
+
+void Sources(std::string_view text) {
+  FindPrefix(text, "/op", {"/include"}, [&](const std::string& path) {
+    return path.ends_with(".h") ? std::optional(std::string(text.substr(text.size() / 2)))
+                                : std::nullopt;
+  });
+  MeansTheSame(text, text.substr(0, text.size() / 2), text.substr(text.size() / 2));
+  WarningsOfHeader(text);
+}
+
+void CompilerCall(std::string_view text) {
+  for (const char* compiler : {"/bin/g++", "/bin/nvcc"}) {
+    Strings argv = {compiler};
+    Append(argv, Split(text, "\n"));
+    if (const auto call = ParseInvocation(argv)) {
+      const Action action = PlanInvocation(*call, {.tool = Action::Tool::kGcc, .directory = "/"});
+      PlanHeader(Tuned(action, 2, kUsefulMemory),
+                 [](auto&) { return "#include <torch/extension.h>"; });
+    }
+  }
+}
+
+void Shared(std::string_view text) {
+  std::ignore = ParseRedisUrl(text);
+  std::ignore = ParseBundle(text);
+  records::Offer offer;
+  if (!offer.ParseFromString(std::string(text)) ||
+      std::ranges::any_of(offer.sizes(), [](auto size) { return size > 1 << 20; }))
+    return;
+  const BlobSource source = [&](auto&, size_t) { return std::optional(offer.op()); };
+  std::ignore = UnpackManifest(offer, source);
+  std::ignore = UnpackOutputs(offer, source);
+}
+
 using Target = void (*)(std::string_view);
 
 Target Chosen() {
   const std::map<std::string, Target> targets = {
-      {"flags", Flags},      {"arch_list", ArchList},       {"op_file", OpFile},
-      {"mounts", Mounts},    {"node_reports", NodeReports}, {"tool_output", ToolOutput},
-      {"call_log", CallLog}, {"client_input", ClientInput}};
+      {"flags", Flags},      {"arch_list", ArchList},         {"op_file", OpFile},
+      {"mounts", Mounts},    {"node_reports", NodeReports},   {"tool_output", ToolOutput},
+      {"call_log", CallLog}, {"client_input", ClientInput},   {"config", Config},
+      {"sources", Sources},  {"compiler_call", CompilerCall}, {"shared", Shared}};
   const char* name = std::getenv("FUZZ_TARGET");
   if (name != nullptr) return targets.at(name);
   for (const auto& [known, target] : targets) std::cout << known << '\n' << std::flush;

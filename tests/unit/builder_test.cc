@@ -6,6 +6,7 @@
 
 #include <future>
 
+#include "daemon/plan/version.h"
 #include "tests/unit/test_support.h"
 
 namespace opkiln {
@@ -57,8 +58,9 @@ class BuilderTest : public testing::Test {
   Executor executor_{store_, inputs_, package_, std::chrono::seconds(60),
                      [] { return Room{2, uint64_t{8} << 30}; }};
   Headers headers_{store_, executor_};
+  Cluster cluster_{store_, nullptr};
   GpuCache gpus_{package_};
-  Builder builder_{{store_, inputs_, executor_, headers_, gpus_, package_}, [] {}};
+  Builder builder_{{store_, inputs_, executor_, headers_, cluster_, gpus_, package_}, [] {}};
 };
 
 TEST_F(BuilderTest, OpsAndPathsThatNeedOneObjectShareItsCompile) {

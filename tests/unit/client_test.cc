@@ -56,12 +56,18 @@ TEST(Environment, RelativePathsStartAtTheClientsFolder) {
 }
 
 TEST(DropIn, CarriesKnownSettingsOnlyAndKeepsPythonpath) {
-  EXPECT_THAT(
-      DropInVariables(Package("/p"),
-                      {{"OPKILN_HOME", "/h"}, {"OPKILN_PASSWORD", "x"}, {"PYTHONPATH", "/mine"}}),
-      ElementsAre(Pair("OPKILN_HOME", "/h"), Pair("PYTHONPATH", "/p/_hook:/mine"),
-                  Pair("PYTHON_OPKILN_HOME", "/h")));
-  EXPECT_THAT(DropInVariables(Package("/p"), {{"PYTHONPATH", "/p/_hook"}}), IsEmpty());
+  const TempFolder home;
+  const Environment set = DropInVariables(Package("/p"), {{"OPKILN_HOME", home.path()},
+                                                          {"OPKILN_PASSWORD", "x"},
+                                                          {"OPKILN_SHARED", "redis://:x@host"},
+                                                          {"PYTHONPATH", "/mine"}});
+  EXPECT_THAT(set,
+              ElementsAre(Pair("FLASHINFER_CXX_LAUNCHER", "/p/libexec/opkiln-cc"),
+                          Pair("FLASHINFER_NVCC_LAUNCHER", "/p/libexec/opkiln-cc"),
+                          Pair("FLASHINFER_WORKSPACE_BASE", home / "flashinfer"),
+                          Pair("OPKILN_HOME", home.path()), Pair("PYTHONPATH", "/p/_hook:/mine"),
+                          Pair("PYTHON_OPKILN_HOME", home.path())));
+  EXPECT_FALSE(DropInVariables(Package("/p"), set).contains("PYTHONPATH"));
 }
 
 TEST(Settings, TakeUnitsAndNameWhatIsWrong) {

@@ -26,7 +26,7 @@ def build(
     cpu: str = "",
     target: str | os.PathLike[str] = "",
 ) -> str:
-    """Builds an op.toml, or finds it built, and returns the library's path.
+    """Builds an op.toml or a bundled op, or finds it built, and returns the library's path.
 
     `gpus`, `cpu` and `target` are --gpu, --cpu and --target of `opkiln build`.
     """
@@ -35,7 +35,7 @@ def build(
     answer = _native.ask(
         _PACKAGE,
         "Build",
-        op_file=os.path.join(os.getcwd(), op),
+        op_file=_native.locate_op(_PACKAGE, os.fspath(op)),
         gpus=[gpus] if isinstance(gpus, str) else gpus,
         cpu=cpu,
         target_file=os.path.join(os.getcwd(), target) if target else "",

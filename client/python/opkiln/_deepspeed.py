@@ -116,7 +116,76 @@ def _with_narrowed_arch_list(jit_load: Callable[..., Any]) -> Callable[..., Any]
     return wrapper
 
 
+def _cached_has_function(real: Callable[..., bool]) -> Callable[..., bool]:
+    """DeepSpeed links a program to learn whether a library is there, at each start."""
+
+    @functools.wraps(real)
+    def has_function(
+        self: Any, funcname: str, libraries: Any, library_dirs: Any = None, verbose: bool = False
+    ) -> bool:
+        import shlex
+
+        cc, cflags, ldflags = (
+            shlex.split(os.environ.get(name, "")) for name in ("CC", "CFLAGS", "LDFLAGS")
+        )
+        # The op's own link looks in conda's folder too.
+        conda = [f"{os.environ['CONDA_PREFIX']}/lib"] if os.environ.get("CONDA_PREFIX") else []
+        folders = [f"-L{os.path.abspath(folder)}" for folder in [*(library_dirs or []), *conda]]
+        argv = [
+            *(cc or ["cc"]),
+            *cflags,
+            "probe.c",
+            *ldflags,
+            *folders,
+            *(f"-l{name}" for name in libraries),
+        ]
+        source = f"void {funcname}(void);\nint main(void) {{ {funcname}(); return 0; }}\n"
+        try:
+            answer = _native.ask(_PACKAGE, "Build", argv=argv, probe_source=source)
+        except BuildError:
+            answer = None
+        if answer is not None and answer["exit_code"] == 0:
+            return True
+        return real(self, funcname, libraries, library_dirs, verbose)
+
+    return has_function
+
+
+@functools.cache
+def _cuda_version(home: str) -> tuple[int, ...]:
+    try:
+        answer = _native.ask(_PACKAGE, "Describe", variables=[f"CUDA_HOME={home}"] if home else [])
+    except BuildError:
+        return ()
+    return (
+        tuple(map(int, answer["cuda_toolkit"].split(".")[:2]))
+        if answer and answer["cuda_toolkit"]
+        else ()
+    )
+
+
+def _cached_cuda_version(real: Callable[..., Any]) -> Callable[..., Any]:
+    """DeepSpeed imports torch's builder and runs nvcc for this, and misses pip's toolkit."""
+
+    @functools.wraps(real)
+    def installed_cuda_version(*args: Any, **kwargs: Any) -> Any:
+        builder = sys.modules.get("torch.utils.cpp_extension")
+        home = (vars(builder).get("CUDA_HOME") if builder else None) or os.environ.get(
+            "CUDA_HOME", ""
+        )
+        return _cuda_version(home) or real(*args, **kwargs)
+
+    return installed_cuda_version
+
+
 def patch_builders(module: ModuleType) -> None:
+    base = getattr(module, "OpBuilder", None)
+    if base is not None and hasattr(base, "has_function"):
+        base.has_function = _cached_has_function(base.has_function)
+    if hasattr(module, "installed_cuda_version"):
+        vars(module)["installed_cuda_version"] = _cached_cuda_version(module.installed_cuda_version)
     builder = getattr(module, "CUDAOpBuilder", None)
+    if builder is not None and target is not None and "".join(target.gpus).startswith("gfx"):
+        builder.get_rocm_gpu_arch = staticmethod(lambda arch=target.gpus[0]: arch)
     if builder is not None:
         builder.jit_load = _with_narrowed_arch_list(builder.jit_load)

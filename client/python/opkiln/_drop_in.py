@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 TYPE_CHECKING = False
@@ -14,6 +15,16 @@ if TYPE_CHECKING:
 _TORCH = "torch.utils.cpp_extension"
 _DEEPSPEED = "deepspeed.ops.op_builder.builder"
 _CPUINFO = "cpuinfo"
+# It replaces PYTHONPATH for an isolated build, so no hook runs in there.
+_PIP = "pip._internal.operations.build.wheel"
+_PATCHED = (_TORCH, _DEEPSPEED, _CPUINFO, _PIP)
+_always = False
+
+
+def _is_on() -> bool:
+    from . import _native
+
+    return _always or not _native.is_disabled()
 
 
 def called_by(*packages: str, depth: int = 2) -> bool:
@@ -27,9 +38,14 @@ def called_by(*packages: str, depth: int = 2) -> bool:
 def _patch(module: ModuleType) -> None:
     # Imported here, so that a process that builds no op pays for none of it.
     if module.__name__ == _TORCH:
-        from . import _torch
+        from . import _setuptools, _torch
 
         _torch.patch(module)
+        _setuptools.patch_torch(module)
+    elif module.__name__ == _PIP:
+        from . import _setuptools
+
+        _setuptools.patch_pip(module)
     else:
         from . import _deepspeed
 
@@ -69,7 +85,7 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in (_TORCH, _DEEPSPEED, _CPUINFO):
+        if name not in _PATCHED or not _is_on():
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
@@ -83,7 +99,19 @@ def activate(*, always: bool = False) -> None:
     """Patches what is imported already, and watches for the rest. Once is enough."""
     if any(isinstance(finder, _Finder) for finder in sys.meta_path):
         return
+    global _always
+    _always = always
+    for name, value in list(os.environ.items()):
+        if name.startswith("PYTHON_OPKILN_"):
+            os.environ.setdefault(name.removeprefix("PYTHON_"), value)
+    # Tells `opkiln run` that the hook has run.
+    marker = os.environ.get("OPKILN_RUN_MARKER", "")
+    if "/opkiln-run-" in marker:
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            os.remove(marker)
+        except OSError:
+            pass
     sys.meta_path.insert(0, _Finder())
-    for name in (_TORCH, _DEEPSPEED, _CPUINFO):
-        if name in sys.modules:
+    for name in _PATCHED:
+        if name in sys.modules and _is_on():
             _patch(sys.modules[name])

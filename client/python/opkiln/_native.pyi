@@ -6,6 +6,8 @@ class Answer(TypedDict):
     commands: list[str]
     warnings: str
     cuda_arch_list: str
+    cuda_toolkit: str
+    exit_code: int
 
 def ask(
     package: str,
@@ -20,6 +22,8 @@ def ask(
     target_file: str = ...,
     cached_only: bool = ...,
     variables: Sequence[str] = ...,
+    argv: Sequence[str] = ...,
+    probe_source: str = ...,
 ) -> Answer | None:
     """Makes one call of opkiln.proto. None stands for NOT_CACHED.
 
@@ -34,3 +38,12 @@ def drop_in_variables(package: str, /) -> list[str]:
 
 def say(text: str, /) -> None:
     """Writes a line from opkiln to standard error."""
+
+def wrap_compiler(package: str, compiler: Sequence[str], /) -> str:
+    """Returns a path of one word that runs the compiler through the launcher."""
+
+def is_disabled() -> bool:
+    """Whether the setting `disable` is on."""
+
+def locate_op(package: str, name: str, /) -> str:
+    """Returns the absolute path that an op.toml's path or a bundled op's name means."""

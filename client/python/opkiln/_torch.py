@@ -47,6 +47,8 @@ arch_suffixes = _ArchSuffixes()
 originals: dict[str, Callable[..., Any]] = {}
 # The version and path of each name's last load in this process.
 _loaded: dict[str, tuple[int, str]] = {}
+_name_locks: dict[str, threading.RLock] = {}
+os.register_at_fork(after_in_child=_name_locks.clear)
 _in_torchs_builder = threading.local()
 # Takes each call in place of the daemon, with the variables that it would send.
 recorder: Callable[[str, dict[str, Any], list[str]], None] | None = None
@@ -138,13 +140,15 @@ def _build(function: str, arguments: dict[str, Any]) -> tuple[str, _native.Answe
         versioned = f"{name}_v{version}" if version else name
         return versioned, _find(function, {**arguments, "name": versioned}, cached_only=cached_only)
 
-    version, path = _loaded.get(name, (0, ""))
-    versioned, answer = find(version, cached_only=bool(path))
-    if path and (answer is None or answer["path"] != path):
-        version += 1
-        versioned, answer = find(version, cached_only=False)
-    assert answer is not None
-    _loaded[name] = (version, answer["path"])
+    # Two threads must not give one name to different code.
+    with _name_locks.setdefault(name, threading.RLock()):
+        version, path = _loaded.get(name, (0, ""))
+        versioned, answer = find(version, cached_only=bool(path))
+        if path and (answer is None or answer["path"] != path):
+            version += 1
+            versioned, answer = find(version, cached_only=False)
+        assert answer is not None
+        _loaded[name] = (version, answer["path"])
     return versioned, answer
 
 
@@ -182,7 +186,7 @@ def serve(function: str, arguments: dict[str, Any]) -> Any:
     arguments = _normalized(arguments)
     is_module = arguments.get("is_python_module", True)
     if is_module and arguments.get("is_standalone"):
-        raise ValueError("is_standalone needs is_python_module=False")
+        raise ValueError("`is_python_module` and `is_standalone` are mutually exclusive.")
     if called_by("colossalai.", "extensions.", depth=3):
         from . import _colossalai
 
@@ -237,7 +241,7 @@ def _routed(function: str, original: Callable[..., Any]) -> Callable[..., Any]:
 def patch(module: ModuleType) -> None:
     """Routes torch's functions here."""
     # _jit_compile serves those who took load() from torch before the patch.
-    for function in ("load", "load_inline", "_jit_compile"):
+    for function in filter(vars(module).__contains__, ("load", "load_inline", "_jit_compile")):
         originals[function] = getattr(module, function)
         setattr(module, function, _routed(function, originals[function]))
 

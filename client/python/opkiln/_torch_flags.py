@@ -170,7 +170,12 @@ def describe_call(
     with tempfile.TemporaryDirectory(prefix="opkiln-") as folder:
         if function == "load_inline":
             call = call_with(scope[function], {**call, "build_directory": folder, "use_pch": False})
-        op = _describe(scope, call, folder)
+        try:
+            op = _describe(scope, call, folder)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise NotImplementedError(
+                f"opkiln does not know the internals of this torch ({error!r})"
+            ) from None
     op["directory"] = own_folder
     # Under torch the compiler runs in the build folder, where inline sources lie too.
     forced = any(flag.startswith("-include") for flag in op["cxx_flags"] + op.get("cuda_flags", []))

@@ -6,9 +6,6 @@ import sys
 
 def _activate(hook):
     # type: (str) -> None
-    for name, value in list(os.environ.items()):
-        if name.startswith("PYTHON_OPKILN_"):
-            os.environ.setdefault(name[len("PYTHON_") :], value)
     # The job's Python may not have opkiln installed, and must get nothing else
     # from the environment that does.
     sys.path.insert(0, os.path.dirname(os.path.dirname(hook)))

@@ -1,0 +1,16 @@
+// The manual page and shell completion, made from the definitions that give --help.
+#ifndef OPKILN_CLIENT_CLI_MANUAL_H_
+#define OPKILN_CLIENT_CLI_MANUAL_H_
+
+#include <CLI/CLI.hpp>
+#include <string>
+
+namespace opkiln {
+
+std::string ManualPage(const CLI::App& app);
+// For bash, and for zsh through its bashcompinit.
+std::string Completion(const CLI::App& app);
+
+}  // namespace opkiln
+
+#endif  // OPKILN_CLIENT_CLI_MANUAL_H_

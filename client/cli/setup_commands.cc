@@ -1,0 +1,129 @@
+// The subcommands that are about how opkiln is set up.
+
+#include <grp.h>
+#include <pwd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "client/cli/commands.h"
+#include "client/cli/output.h"
+#include "client/cli/subjects.h"
+#include "client/rpc/drop_in.h"
+#include "client/rpc/progress_display.h"
+#include "client/support/config.h"
+#include "client/support/files.h"
+
+namespace opkiln {
+namespace {
+
+// These are opkiln's too, and no settings.
+constexpr std::string_view kOtherVariables = "OPKILN_SITE_CONFIG OPKILN_CC_GPUS OPKILN_RUN_MARKER";
+
+void WarnOfMisspeltVariables(const Environment& environment) {
+  Strings known;
+  for (const Setting& setting : AllSettings()) known.push_back(setting.variable());
+  Append(known, Split(kOtherVariables, " "));
+  for (const auto& [name, value] : environment) {
+    if (!name.starts_with("OPKILN_") || Contains(known, name)) continue;
+    Say(name + " is no setting; the nearest is " +
+        std::string(Nearest(name, {known.begin(), known.end()}).word));
+  }
+}
+
+}  // namespace
+
+Result<std::string> ApplyFlag(const std::string& assignment) {
+  if (!assignment.contains('='))
+    return Fail(Code::kInvalid, "--set takes KEY=VALUE, as in --set max_size=2G");
+  const Setting* setting = TRY(FindSetting(assignment.substr(0, assignment.find('='))));
+  const std::string value = assignment.substr(assignment.find('=') + 1);
+  if (const Result<> valid = setting->Check(value); !valid)
+    return Fail(Code::kInvalid,
+                "--set " + std::string(setting->key) + ": " + valid.error().message);
+  setenv(setting->variable().c_str(), value.c_str(), /*replace=*/1);
+  return setting->variable();
+}
+
+Result<> BecomeUser(const std::string& name) {
+  const std::optional<uid_t> uid = ParseInteger<uid_t>(name);
+  const passwd* user = uid ? getpwuid(*uid) : getpwnam(name.c_str());
+  if (user == nullptr) return Fail(Code::kInvalid, "there is no user '" + name + "'");
+  if (user->pw_uid == geteuid()) return {};
+  if (geteuid() != 0) return Fail(Code::kInvalid, "only root can see another user's daemon");
+  setenv("HOME", user->pw_dir, /*replace=*/1);
+  unsetenv("XDG_CACHE_HOME");
+  unsetenv("XDG_CONFIG_HOME");
+  const passwd ids = *user;
+  if (initgroups(std::string(ids.pw_name).c_str(), ids.pw_gid) != 0 || setgid(ids.pw_gid) != 0 ||
+      setuid(ids.pw_uid) != 0) {
+    return FailErrno("cannot become " + name);
+  }
+  return {};
+}
+
+Result<int> ConfigCommand(const Strings& set_by_flag, bool json) {
+  const Environment environment = ProcessEnvironment();
+  WarnOfMisspeltVariables(environment);
+  const std::vector<ConfigFile> files = TRY(ReadConfigFiles(environment));
+  const Environment merged = TRY(WithConfig(environment));
+  const Settings settings = TRY(Settings::From(merged));
+  std::vector<Strings> rows = {{"SETTING", "FROM", "VALUE"}};
+  for (const Setting& setting : AllSettings()) {
+    const std::string variable = setting.variable();
+    std::string value(Get(merged, variable));
+    std::string source = value.empty()                     ? "default"
+                         : Contains(set_by_flag, variable) ? "flag"
+                                                           : "variable";
+    std::string path;
+    const auto file = std::ranges::find_if(
+        files, [&](const ConfigFile& f) { return !Get(f.variables, variable).empty(); });
+    if (Get(environment, variable).empty() && file != files.end())
+      std::tie(source, path) = std::tie(file->role, file->path);
+    if (value.empty()) value = setting.fallback;
+    if (setting.key == "home" && value.empty()) value = TRY(Home::Find(settings, merged)).folder();
+    if (setting.key == "signing_key") value = settings.signing_key;
+    if (setting.key == "shared") value = WithoutPassword(value);
+    rows.push_back({std::string(setting.key), source, value});
+    if (json)
+      PrintLine(JsonObject({{"name", rows.back()[0]},
+                            {"value", value},
+                            {"source", source},
+                            {"variable", variable},
+                            {"file", path}}));
+  }
+  if (json) return 0;
+  PrintTable(rows);
+  PrintLine("");
+  for (const ConfigFile& file : files)
+    PrintLine(file.role + ": " + file.path +
+              (access(file.path.c_str(), F_OK) == 0 ? "" : " (absent)"));
+  return 0;
+}
+
+Result<int> EnableCommand(const Package& package, const std::string& action,
+                          const std::string& python) {
+  const std::string program = python.empty() ? "" : Which(python, ProcessEnvironment());
+  if (program.empty() && !python.empty())
+    return Fail(Code::kInvalid, "there is no " + python + " on PATH");
+  PrintLine(Trim(TRY(RunPython(package, program, "_enable", {action}))));
+  return 0;
+}
+
+Result<int> EnvCommand(const Package& package, bool for_slurm) {
+  const Environment environment = ProcessEnvironment();
+  if (TRY(Settings::From(TRY(WithConfig(environment)))).disable) return 0;
+  for (const auto& [name, value] : DropInVariables(package, environment)) {
+    // Slurm takes the rest of the line as it is.
+    if (!for_slurm || !value.contains('\n'))
+      PrintLine("export " + name + "=" + (for_slurm ? value : ShellQuote(value)));
+  }
+  return 0;
+}
+
+}  // namespace opkiln

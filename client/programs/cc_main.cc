@@ -1,0 +1,26 @@
+// opkiln-cc COMPILER ARGS...: the launcher. A build runs it for each file, so it
+// links no more than a rank does.
+
+#include <unistd.h>
+
+#include "client/rpc/drop_in.h"
+#include "client/rpc/launcher.h"
+#include "client/rpc/progress_display.h"
+#include "client/support/process.h"
+
+int main(int argc, char** argv) {
+  const opkiln::Strings command(argv + 1, argv + argc);
+  if (command.empty() || command[0].starts_with('-')) {
+    opkiln::Say("name the compiler, as in: opkiln cc g++ -c a.cpp -o a.o");
+    return 2;
+  }
+  const opkiln::Environment environment = opkiln::ProcessEnvironment();
+  if (const auto package = opkiln::Package::OfThisProgram()) {
+    opkiln::MarkDropInSeen(environment);
+    if (const auto status = opkiln::CompileThroughDaemon(*package, command, environment))
+      return *status;
+  }
+  const opkiln::Error error = opkiln::Become(command);
+  opkiln::Say(error.message);
+  return opkiln::StatusOfUnrunnable(error);
+}

@@ -1,0 +1,34 @@
+"""`opkiln enable` and `opkiln disable`, for the Python that runs this."""
+
+from __future__ import annotations
+
+import os
+import sys
+import sysconfig
+
+from . import _PACKAGE
+
+
+def main(action: str) -> None:
+    path = os.path.join(sysconfig.get_path("purelib"), "opkiln_drop_in.pth")
+    parent = ascii(os.path.dirname(_PACKAGE))
+    # One line, as site.py wants it, which does nothing once opkiln is removed.
+    line = (
+        f"import os, sys; os.path.exists({_PACKAGE + '/_drop_in.py'!a}) and (sys.path.insert(0, {parent}), "
+        "__import__('opkiln._drop_in'), sys.path.pop(0), sys.modules['opkiln._drop_in'].activate())\n"
+    )
+    try:
+        if action == "enable":
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            # By rename, since a job may be starting.
+            with open(f"{path}.{os.getpid()}", "w", encoding="ascii") as file:
+                file.write(line)
+            os.replace(file.name, path)
+        elif os.path.exists(path):
+            os.remove(path)
+    except OSError as error:
+        print(
+            f"cannot change {path}: {error.strerror}. Use an environment of your own, or `opkiln run`"
+        )
+        sys.exit(1)
+    print(f"the drop-in is {'on' if action == 'enable' else 'off'} for {sys.executable}")

@@ -1,0 +1,76 @@
+"""Sends the compiles of a setup.py through the launcher."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shlex
+import shutil
+import sys
+
+from . import _PACKAGE, BuildError, _native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+    from typing import Any
+
+
+def _find_nvcc() -> str:
+    """As torch does it."""
+    home = getattr(sys.modules.get("torch.utils.cpp_extension"), "CUDA_HOME", None)
+    home = home or os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    return f"{home}/bin/nvcc" if home else shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
+
+
+def use_launcher() -> None:
+    """Sets the variables by which torch's ninja file names its compilers."""
+    torch = sys.modules.get("torch")
+    compilers = {"CXX": "c++"}
+    # Torch on ROCm would take this variable for its hipcc.
+    if not (
+        torch.version.hip
+        if torch
+        else os.path.exists("/dev/kfd") or os.environ.get("PYTORCH_ROCM_ARCH")
+    ):
+        compilers["PYTORCH_NVCC"] = _find_nvcc()
+    for variable, usual in compilers.items():
+        command = shlex.split(os.environ.get(variable, "")) or [usual]
+        if len(command) > 1 and os.path.basename(command[0]) in ("ccache", "sccache"):
+            del command[0]
+        if not shutil.which(command[0]):
+            continue
+        try:
+            os.environ[variable] = _native.wrap_compiler(_PACKAGE, command)
+        except BuildError as error:
+            return _native.say(f"this build runs without the launcher: {error}")
+    # It would put ccache ahead of the launcher.
+    os.environ["TORCH_NO_COMPILER_WRAPPER"] = "1"
+
+
+def patch_torch(module: ModuleType) -> None:
+    # Not for the whole job, whose other compiles (Triton, Inductor) keep their compiler.
+    extension = getattr(module, "BuildExtension", None)
+    if extension is None:
+        return
+    build = extension.build_extensions
+
+    @functools.wraps(build)
+    def build_extensions(self: Any) -> Any:
+        use_launcher()
+        return build(self)
+
+    extension.build_extensions = build_extensions
+
+
+def patch_pip(module: ModuleType) -> None:
+    build = getattr(module, "build_wheel_pep517", None)
+    if build is None:
+        return
+
+    @functools.wraps(build)
+    def build_wheel_pep517(*args: Any, **kwargs: Any) -> Any:
+        use_launcher()
+        return build(*args, **kwargs)
+
+    vars(module)["build_wheel_pep517"] = build_wheel_pep517

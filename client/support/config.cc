@@ -1,0 +1,83 @@
+#include "client/support/config.h"
+
+#include <unistd.h>
+
+#include <optional>
+
+#include "client/support/files.h"
+#include "client/support/settings.h"
+#include "client/support/toml_text.h"
+
+namespace opkiln {
+namespace {
+
+std::optional<std::string> AsText(const toml::node& node) {
+  if (const auto* text = node.as_string()) return text->get();
+  if (const auto* flag = node.as_boolean()) return flag->get() ? "1" : "0";
+  if (const auto* number = node.as_integer()) return std::to_string(number->get());
+  return std::nullopt;
+}
+
+Result<std::string> ValueOf(const Setting& setting, const toml::node& node) {
+  Strings parts;
+  const toml::array* list = setting.separator.empty() ? nullptr : node.as_array();
+  for (size_t i = 0; i < (list != nullptr ? list->size() : 1); ++i) {
+    const std::optional<std::string> text = AsText(list != nullptr ? (*list)[i] : node);
+    if (!text || text->contains('\0')) return Fail(Code::kInvalid, "it takes text in quotes");
+    parts.push_back(*text);
+  }
+  const std::string value = Join(parts, setting.separator);
+  // Each process would start it from another folder.
+  if (setting.is_path && !value.empty() && !value.starts_with('/') && !value.contains("://")) {
+    return Fail(Code::kInvalid, "'" + value + "' is not an absolute path");
+  }
+  TRY(setting.Check(value));
+  return value;
+}
+
+}  // namespace
+
+std::string ConfigFolder(const Environment& environment) {
+  const std::string_view xdg = Get(environment, "XDG_CONFIG_HOME");
+  if (xdg.starts_with('/')) return Absolute("opkiln", xdg);
+  const std::string_view home = Get(environment, "HOME");
+  return home.starts_with('/') ? Absolute(".config/opkiln", home) : "";
+}
+
+Result<Environment> ParseConfig(std::string_view text, const std::string& path) {
+  Environment variables;
+  for (const auto& [key, node] : TRY(ParseToml(text, path))) {
+    const std::string place = path + ":" + std::to_string(key.source().begin.line) + ": ";
+    const Result<const Setting*> setting = FindSetting(key.str());
+    if (!setting) return Fail(Code::kInvalid, place + setting.error().message);
+    const Result<std::string> value = ValueOf(**setting, node);
+    if (!value)
+      return Fail(Code::kInvalid, place + std::string(key.str()) + ": " + value.error().message);
+    variables[(*setting)->variable()] = *value;
+  }
+  return variables;
+}
+
+Result<std::vector<ConfigFile>> ReadConfigFiles(const Environment& environment) {
+  std::vector<ConfigFile> files;
+  if (const std::string folder = ConfigFolder(environment); !folder.empty())
+    files.push_back({"user file", folder + "/config.toml"});
+  const std::string site(Get(environment, "OPKILN_SITE_CONFIG"));
+  files.push_back({"site file", site.empty() ? "/etc/opkiln/config.toml" : Absolute(site)});
+  for (ConfigFile& file : files) {
+    if (access(file.path.c_str(), F_OK) != 0) continue;
+    file.variables = TRY(ParseConfig(TRY(ReadFile(file.path, kMaxTomlBytes)), file.path));
+  }
+  return files;
+}
+
+Result<Environment> WithConfig(Environment environment) {
+  for (const ConfigFile& file : TRY(ReadConfigFiles(environment))) {
+    for (const auto& [name, value] : file.variables) {
+      if (Get(environment, name).empty()) environment[name] = value;
+    }
+  }
+  return environment;
+}
+
+}  // namespace opkiln

@@ -1,0 +1,180 @@
+#include "daemon/build/production.h"
+
+#include <algorithm>
+#include <chrono>
+#include <set>
+#include <string>
+
+#include "daemon/build/batch.h"
+
+namespace opkiln {
+namespace {
+
+// Keeps an answer within the 4 MB that gRPC clients take by default.
+constexpr size_t kMaxWarningBytes = 256 << 10;
+constexpr size_t kMaxCommandBytes = 2 << 20;
+constexpr size_t kMaxLoggedBytes = 32 << 10;
+
+v1::CommandReport ReportOf(const Action& action, const Ran& ran) {
+  v1::CommandReport command;
+  command.set_label(ValidUtf8(action.label));
+  command.set_command(ValidUtf8(action.CommandLine()));
+  command.set_output(ValidUtf8(ran.run.log().substr(0, kMaxLoggedBytes)));
+  command.set_stored(ran.source != Ran::Source::kRun);
+  command.set_exit_code(ran.exit_code);
+  command.set_began(ran.began);
+  command.set_seconds(ran.run.seconds());
+  command.set_memory_bytes(static_cast<double>(ran.memory));
+  command.set_with_header(ran.with_header);
+  for (const auto& [tag, value] : action.Fields()) {
+    const bool is_data = tag.starts_with("file ") || tag.starts_with("object ");
+    command.add_fields(
+        ValidUtf8(tag + "\t" + (is_data ? ShortHex(Digest::Of(value).bytes()) : value)));
+  }
+  return command;
+}
+
+// One run that stands for all of them.
+records::Run Combined(const std::vector<records::Run>& runs, const std::vector<Action>& actions) {
+  records::Run whole = runs.back();
+  Hasher key;
+  std::set<std::string> searches;
+  whole.clear_searches();
+  whole.set_seconds(0);
+  for (size_t i = 0; i < runs.size(); ++i) {
+    key.Add(actions[i].Key().bytes());
+    whole.set_seconds(whole.seconds() + runs[i].seconds());
+    if (i + 1 < runs.size()) whole.add_more_manifests(runs[i].manifest());
+    for (const records::Search& search : runs[i].searches()) {
+      if (searches.insert(search.SerializeAsString()).second) *whole.add_searches() = search;
+    }
+  }
+  // A lone compile's key does not change with its source, as a link's does.
+  if (runs.size() == 1) key.Add(whole.output().digest());
+  whole.set_key(ShortHex(key.Finish().bytes()));
+  return whole;
+}
+
+}  // namespace
+
+Production::Production(const Workshop& workshop, const Question& question,
+                       const Requester& requester)
+    : workshop_(workshop), question_(question), requester_(requester) {
+  report_.set_outcome(v1::OUTCOME_HIT);
+}
+
+Result<std::variant<records::Run, Production::Failed>> Production::Produce(
+    const std::vector<Action>& compiles, const Finish& finish, Survey& survey) {
+  std::vector<Action> actions = compiles;
+  std::vector<records::Blob> objects;
+  for (const Action& compile : compiles) objects.emplace_back().set_name(compile.output);
+  if (finish) actions.push_back(finish(objects));
+  requester_.movable_folder = compiles[0].movable_folder;
+  whole_ = Find(KeyOfPlan(actions), compiles, survey);
+  if (whole_) {
+    ran_.push_back(
+        {.source = is_stored_ ? Ran::Source::kStore : Ran::Source::kOthersRun, .run = *whole_});
+    return *whole_;
+  }
+
+  std::vector<records::Run> runs = TRY(RunAll(compiles));
+  if (finish && !failed_) {
+    std::ranges::transform(runs, objects.begin(),
+                           [](const records::Run& run) { return run.output(); });
+    actions.back() = finish(objects);
+    std::ranges::copy(TRY(RunAll({actions.back()})), std::back_inserter(runs));
+  }
+  if (failed_) return *failed_;
+  return whole_.emplace(Combined(runs, actions));
+}
+
+std::optional<records::Run> Production::Find(const PlanKey& key,
+                                             const std::vector<Action>& compiles, Survey& survey) {
+  wanted_ = {.op = requester_.op, .key = key.exact, .words = key.paths};
+  const bool shared = !question_.sharing.location().empty();
+  if (shared) {
+    // Each edit starts a family of its own, so families stay small.
+    Hasher family;
+    for (const Action& compile : compiles) {
+      if (!compile.source.empty())
+        family.Add(survey.Note(compile.source, records::USE_READ).content());
+    }
+    wanted_.family = family.Add(key.without_folders.bytes()).Finish();
+  }
+  if (const std::optional<Ran> stored = workshop_.executor.Lookup(key.exact, requester_)) {
+    is_stored_ = true;
+    return stored->run;
+  }
+  if (!shared || requester_.cached_only) return std::nullopt;
+
+  wanted_.fits = [&](const records::Run& run) {
+    return workshop_.executor.InputsHold(run, requester_);
+  };
+  Fetched fetched = workshop_.cluster.Fetch(question_.sharing, wanted_, requester_.activity,
+                                            [&] { return workshop_.executor.cancelled(); });
+  claim_ = std::move(fetched.claim);
+  for (const std::string& note : fetched.notes) report_.add_notes(ValidUtf8(note));
+  if (!fetched.run && !fetched.other_path.empty())
+    account_.report.add_changes()->set_detail(ValidUtf8(fetched.other_path));
+  if (!fetched.run) return std::nullopt;
+  report_.set_outcome(v1::OUTCOME_FETCHED);
+  return workshop_.executor.Moved(*std::move(fetched.run), requester_);
+}
+
+Result<std::vector<records::Run>> Production::RunAll(const std::vector<Action>& actions) {
+  auto results =
+      RunBatch(actions, requester_, workshop_.executor, workshop_.headers, workshop_.store.blobs());
+  Result<std::vector<records::Run>> runs;
+  for (size_t i = 0; i < actions.size(); ++i) {
+    const std::optional<Result<Ran>>& result = results[i];
+    if (!result) continue;  // Another has failed.
+    if (*result) Note(actions[i], **result);
+    if (!runs || failed_) continue;
+    if (!*result) {
+      runs = std::unexpected(result->error());
+    } else if ((*result)->exit_code != 0) {
+      failed_ = {actions[i], **result};
+    } else {
+      runs->push_back((*result)->run);
+    }
+  }
+  return runs;
+}
+
+void Production::Note(const Action& action, const Ran& ran) {
+  ran_.push_back(ran);
+  if (action.is_probe()) return;
+  *account_.report.add_commands() = ReportOf(action, ran);
+  if (ran.source == Ran::Source::kOthersRun && report_.outcome() == v1::OUTCOME_HIT)
+    report_.set_outcome(v1::OUTCOME_JOINED);
+  if (ran.source != Ran::Source::kRun) return;
+  report_.set_outcome(v1::OUTCOME_BUILT);
+  if (report_.ByteSizeLong() < kMaxCommandBytes)
+    report_.add_commands(ValidUtf8(action.CommandLine()));
+  std::string& warnings = *report_.mutable_warnings();
+  warnings += ValidUtf8(ran.run.log().substr(0, kMaxWarningBytes - warnings.size()));
+  account_.evidence.push_back({action.label, action.source, action.kind == Action::Kind::kLink,
+                               ran.untracked, ran.run, ran.earlier});
+}
+
+void Production::Publish() {
+  if (!whole_) return;
+  // A full disk is no reason to withhold a library that is stored.
+  if (!is_stored_) std::ignore = workshop_.store.Keep(wanted_.key.bytes(), *whole_, requester_.op);
+  if (!question_.sharing.location().empty() && !whole_->foreign()) {
+    workshop_.cluster.Upload(question_.sharing, wanted_, *whole_, /*is_new=*/!is_stored_,
+                             std::move(claim_));
+  }
+}
+
+std::optional<History::Build> Production::TakeAccount() {
+  if (account_.evidence.empty() && report_.outcome() != v1::OUTCOME_FETCHED) return std::nullopt;
+  account_.report.set_op(requester_.op);
+  account_.report.set_outcome(failed_ ? v1::OUTCOME_FAILED : report_.outcome());
+  account_.report.set_time(WallSeconds());
+  account_.report.set_seconds(
+      std::chrono::duration<double>(Clock::now() - requester_.since).count());
+  return std::move(account_);
+}
+
+}  // namespace opkiln

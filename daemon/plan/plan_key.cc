@@ -1,0 +1,27 @@
+#include "daemon/plan/plan_key.h"
+
+#include "client/support/files.h"
+
+namespace opkiln {
+
+PlanKey KeyOfPlan(const std::vector<Action>& actions) {
+  Hasher exact;
+  Hasher without_folders;
+  exact.Field("plan", "1");
+  Strings paths;
+  for (const Action& action : actions) {
+    exact.Add(action.Key().bytes());
+    for (const auto& [tag, value] : action.Fields()) {
+      const size_t slash = tag.starts_with("file ") ? std::string::npos : value.find('/');
+      if (slash == std::string::npos) {
+        without_folders.Field(tag, value);
+        continue;
+      }
+      without_folders.Field(tag, value.substr(0, slash));
+      if (!Contains(paths, value)) paths.push_back(value);
+    }
+  }
+  return {exact.Finish(), without_folders.Finish(), std::move(paths)};
+}
+
+}  // namespace opkiln

@@ -1,0 +1,24 @@
+// Bundles: built ops in one file.
+//
+// The file is a line that names its format, a Bundle of records.proto, and the
+// SHA-256 of both. It holds no path to write to, so there is none to abuse.
+#ifndef OPKILN_DAEMON_SHARE_BUNDLE_H_
+#define OPKILN_DAEMON_SHARE_BUNDLE_H_
+
+#include "daemon/share/keys.h"
+#include "daemon/share/parcel.h"
+
+namespace opkiln {
+
+// These fill Result.transferred.
+Result<v1::Result> Export(const v1::Transfer& transfer, const Keys& keys, Store& store);
+// Verifies all of it before it adds any. Whether an op fits this node is found out
+// when it is asked for, like that of any stored op.
+Result<v1::Result> Import(const std::string& path, const Keys& keys, Store& store);
+
+// The Bundle in a file's bytes.
+Result<records::Bundle> ParseBundle(std::string_view file);
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_SHARE_BUNDLE_H_

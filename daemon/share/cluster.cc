@@ -1,0 +1,239 @@
+#include "daemon/share/cluster.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <chrono>
+#include <vector>
+
+#include "client/support/files.h"
+#include "client/support/settings.h"
+
+namespace opkiln {
+
+using namespace std::chrono_literals;
+
+namespace {
+
+// A node that dies holds up the others for this long.
+constexpr auto kLeaseTime = 6s;
+// A build that fails ends its lease too, and is not worth trying on each node in turn.
+constexpr size_t kMaxBuildersWaitedFor = 3;
+constexpr size_t kMaxManifestsTried = 8;
+// An upload holds up no rank, so it gets this many timeouts.
+constexpr int kUploadTimeouts = 3;
+
+std::string OfferName(const records::Offer& offer, const Keys& keys) {
+  return Hex(Hasher()
+                 .Add(keys.public_key())
+                 .Add(offer.key())
+                 .Add(offer.run().manifest())
+                 .Finish()
+                 .bytes());
+}
+
+std::string PathDifference(const records::Offer& offer, const Strings& words) {
+  const auto [theirs, ours] = std::ranges::mismatch(offer.words(), words);
+  if (theirs == offer.words().end() || ours == words.end()) return "";
+  return "the shared tier has it with " + *theirs + " in place of " + *ours;
+}
+
+}  // namespace
+
+class Claim {
+ public:
+  Claim(const v1::Sharing& sharing, std::shared_ptr<TierHealth> health, std::string name,
+        std::string token)
+      : renewer_([sharing, health = std::move(health), name = std::move(name),
+                  token = std::move(token)](const std::stop_token& stop) {
+          Session session(sharing, health);
+          std::mutex mutex;
+          std::unique_lock lock(mutex);
+          for (std::condition_variable_any never; !never.wait_for(
+                   lock, stop, kLeaseTime / 3, [&] { return stop.stop_requested(); });) {
+            session.Allow(1);
+            std::ignore = session.Lease(name, token, kLeaseTime);
+          }
+          session.Allow(1);
+          session.Release(name, token);
+        }) {}
+
+ private:
+  std::jthread renewer_;
+};
+
+Cluster::Cluster(Store& store, std::function<std::string(const std::string&)> note_on_key)
+    : store_(store),
+      note_on_key_(std::move(note_on_key)),
+      uploader_(std::bind_front(&Cluster::Work, this)) {}
+
+Cluster::~Cluster() = default;
+
+std::shared_ptr<TierHealth> Cluster::HealthOf(const v1::Sharing& sharing) {
+  const std::scoped_lock lock(mutex_);
+  // A corrected password or key is tried at once.
+  std::shared_ptr<TierHealth>& health =
+      tiers_[sharing.location() + "\n" + sharing.signing_key() + "\n" + sharing.trusted_keys() +
+             "\n" + sharing.ca_file()];
+  if (!health) health = std::make_shared<TierHealth>(sharing.location());
+  return health;
+}
+
+Result<Keys> Cluster::KeysFor(const v1::Sharing& sharing, Strings& notes) {
+  Keys keys = TRY(Keys::Load(sharing.signing_key(), sharing.trusted_keys()));
+  if (const std::string note = keys.is_new() ? note_on_key_(sharing.signing_key()) : "";
+      !note.empty())
+    notes.push_back(note);
+  return keys;
+}
+
+Fetched Cluster::Fetch(const v1::Sharing& sharing, const Wanted& wanted, Activity& activity,
+                       const std::function<bool()>& cancelled) {
+  Fetched fetched;
+  Session session(sharing, HealthOf(sharing));
+  if (session.health().IsDown()) return fetched;
+  const Result<> done = Negotiate(session, wanted, activity, cancelled, fetched);
+  if (!done && done.error().code == Code::kUnavailable) {
+    fetched.notes.push_back("building without the shared tier " +
+                            WithoutPassword(sharing.location()) + ": " + done.error().message);
+  }
+  return fetched;
+}
+
+Result<> Cluster::Negotiate(Session& session, const Wanted& wanted, Activity& activity,
+                            const std::function<bool()>& cancelled, Fetched& fetched) {
+  Activity::Step step = activity.Begin("asking the shared tier");
+  const v1::Sharing& sharing = session.sharing();
+  const Keys keys = TRY(session.LoadKeys());
+  if (const std::string note = keys.is_new() ? note_on_key_(sharing.signing_key()) : "";
+      !note.empty())
+    fetched.notes.push_back(note);
+  std::set<Digest> seen;
+  TRY(TryOffers(session, keys, wanted, seen, fetched));
+  if (fetched.run || sharing.read_only()) return {};
+
+  // Only a node with the same key is sure to sign what this one trusts.
+  const std::string lease = Hex(Hasher()
+                                    .Add(wanted.key.bytes())
+                                    .Add(wanted.family.bytes())
+                                    .Add(keys.public_key())
+                                    .Finish()
+                                    .bytes());
+  const std::string token = RandomHex();
+  std::set<std::string> builders;
+  for (auto pause = 50ms; !cancelled(); pause = std::min(pause * 2, 1000ms)) {
+    const std::string holder = TRY(session.Lease(lease, token, kLeaseTime));
+    if (holder == token)
+      fetched.claim = std::make_shared<Claim>(sharing, HealthOf(sharing), lease, token);
+    // A builder uploads before it lets go, so this looks after the lease has been.
+    const int new_offers = TRY(TryOffers(session, keys, wanted, seen, fetched));
+    if (fetched.run) fetched.claim.reset();
+    if (builders.empty()) step = activity.Begin("waiting for another node's build");
+    builders.insert(holder);
+    // A build that did not fit shows that this node's files differ from the others'.
+    if (fetched.run || fetched.claim || new_offers > 0 || builders.size() > kMaxBuildersWaitedFor)
+      return {};
+    std::this_thread::sleep_for(pause);
+    session.Allow(1);
+  }
+  return {};
+}
+
+Result<int> Cluster::TryOffers(Session& session, const Keys& keys, const Wanted& wanted,
+                               std::set<Digest>& seen, Fetched& fetched) {
+  std::vector<records::Offer> offers;
+  for (const std::string& encoded : TRY(session.Offers(Hex(wanted.family.bytes())))) {
+    if (!seen.insert(Digest::Of(encoded)).second) continue;
+    Result<records::Offer> offer = keys.Open(encoded);
+    if (!offer) {
+      session.health().Ignored(offer.error().message);
+    } else if (offer->key() == wanted.key.bytes()) {
+      offers.push_back(*std::move(offer));
+    } else {
+      fetched.other_path = PathDifference(*offer, wanted.words);
+    }
+  }
+  std::ranges::sort(offers, std::greater(), &records::Offer::time);
+  offers.resize(std::min(offers.size(), kMaxManifestsTried));
+
+  const BlobSource source = std::bind_front(&Session::Get, &session);
+  const auto take = [&](const records::Offer& offer) -> Result<> {
+    TRY(store_.index().Put(offer.run().manifest(), TRY(UnpackManifest(offer, source))));
+    if (wanted.fits(offer.run()))
+      fetched.run = TRY(StoreOutputs(offer, TRY(UnpackOutputs(offer, source)), store_));
+    return {};
+  };
+  for (const records::Offer& offer : offers) {
+    const Result<> taken = take(offer);
+    if (!taken && taken.error().code != Code::kInvalid) return std::unexpected(taken.error());
+    if (!taken) session.health().Ignored(taken.error().message);
+    if (fetched.run) break;
+  }
+  return static_cast<int>(offers.size());
+}
+
+void Cluster::Upload(const v1::Sharing& sharing, Wanted wanted, records::Run run, bool is_new,
+                     std::shared_ptr<Claim> claim) {
+  if (sharing.read_only()) return;
+  const std::shared_ptr<TierHealth> health = HealthOf(sharing);
+  const auto count = [health](int change) {
+    health->Update([&](v1::TierStatus& status) {
+      status.set_uploads_pending(status.uploads_pending() + change);
+    });
+  };
+  count(1);
+  wanted.fits = nullptr;
+  const std::scoped_lock lock(mutex_);
+  uploads_.emplace_back([=, this, lease = store_.Hold(), wanted = std::move(wanted),
+                         run = std::move(run), claim = std::move(claim)] {
+    Session session(sharing, health);
+    session.Allow(kUploadTimeouts);
+    const Result<> sent = Send(session, wanted, run, is_new);
+    if (!sent && sent.error().code != Code::kUnavailable)
+      health->Ignored(wanted.op + " was not uploaded: " + sent.error().message);
+    count(-1);
+  });
+  changed_.notify_all();
+}
+
+Result<> Cluster::Send(Session& session, const Wanted& wanted, const records::Run& run,
+                       bool replace) {
+  const Keys keys = TRY(session.LoadKeys());
+  Parcel parcel = TRY(Pack(wanted.op, wanted.key.bytes(), run, store_));
+  parcel.offer.mutable_words()->Assign(wanted.words.begin(), wanted.words.end());
+  const std::string family = Hex(wanted.family.bytes());
+  const std::string name = OfferName(parcel.offer, keys);
+  for (const std::string& encoded : replace ? Strings() : TRY(session.Offers(family))) {
+    if (const auto offer = keys.Open(encoded); offer && OfferName(*offer, keys) == name) return {};
+  }
+  // The offer goes last, so that none is seen without its blobs.
+  for (auto& [blob_name, blob] : parcel.blobs) TRY(session.Put(blob_name, std::move(blob)));
+  TRY(session.PutOffer(family, name, keys.Sign(parcel.offer)));
+  session.Prune();
+  return {};
+}
+
+void Cluster::Work(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  while (changed_.wait(lock, stop, [&] { return !uploads_.empty(); }) && !stop.stop_requested()) {
+    std::function<void()> upload = std::move(uploads_.front());
+    lock.unlock();
+    upload();
+    upload = nullptr;  // Ends its claim.
+    lock.lock();
+    uploads_.pop_front();
+    changed_.notify_all();
+  }
+}
+
+void Cluster::Flush() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return uploads_.empty(); });
+}
+
+void Cluster::Describe(v1::Status& status) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [name, health] : tiers_) *status.add_tiers() = health->Snapshot();
+}
+
+}  // namespace opkiln

@@ -1,0 +1,131 @@
+// No lock is relied on across nodes: a file appears whole, by rename, and one
+// that is cut short by a crash fails its digest or its signature.
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "client/support/fd.h"
+#include "client/support/files.h"
+#include "daemon/share/tier.h"
+
+namespace opkiln {
+namespace {
+
+class Folder final : public Tier {
+ public:
+  explicit Folder(const v1::Sharing& sharing)
+      : sharing_(sharing), root_(sharing.location() + "/v1") {}
+
+  Result<Strings> Offers(const std::string& family) override {
+    TRY(Check());
+    const std::string folder = root_ + "/offers/" + family;
+    Strings offers;
+    for (const std::string& name : ListFolder(folder)) {
+      if (name.contains('.') || offers.size() == kMaxOffers) continue;
+      if (auto offer = ReadFile(Absolute(name, folder), kMaxOfferBytes))
+        offers.push_back(*std::move(offer));
+    }
+    return offers;
+  }
+
+  Result<> PutOffer(const std::string& family, const std::string& name,
+                    std::string_view offer) override {
+    return Write({"offers", family}, name, offer);
+  }
+
+  Result<std::optional<std::string>> Get(const std::string& name, size_t limit) override {
+    Result<std::string> blob = ReadFile(root_ + "/blobs/" + name, limit);
+    return blob ? std::optional(*std::move(blob)) : std::nullopt;
+  }
+
+  Result<> Put(const std::string& name, std::string_view blob) override {
+    return Write({"blobs"}, name, blob);
+  }
+
+  void Prune() override {
+    // One pass in ten minutes is enough for a whole cluster.
+    const std::string marker = root_ + "/pruned";
+    const time_t now = time(nullptr);
+    struct stat info{};
+    if (stat(marker.c_str(), &info) == 0 && now - info.st_mtime < 600 && !OutgrewLimit(marker))
+      return;
+    std::multimap<time_t, std::pair<std::string, uint64_t>, std::greater<>> newest_first;
+    Strings folders = {root_ + "/blobs"};
+    for (const std::string& family : ListFolder(root_ + "/offers"))
+      folders.push_back(root_ + "/offers/" + family);
+    for (const std::string& folder : folders) {
+      if (lstat(folder.c_str(), &info) != 0 || !S_ISDIR(info.st_mode)) continue;
+      for (const std::string& name : ListFolder(folder)) {
+        // Others may write here too, so nothing goes that opkiln would not have named.
+        const bool ours =
+            name.size() >= 32 && name.find_first_not_of("0123456789abcdef.") == std::string::npos;
+        const std::string path = Absolute(name, folder);
+        if (ours && lstat(path.c_str(), &info) == 0)
+          newest_first.emplace(info.st_mtime, std::pair(path, info.st_size));
+      }
+    }
+    uint64_t bytes = 0;
+    uint64_t kept = 0;
+    for (const auto& [time, file] : newest_first) {
+      bytes += file.second;
+      const bool old = sharing_.max_age_seconds() > 0 &&
+                       now - time > static_cast<time_t>(sharing_.max_age_seconds());
+      if (!old && (sharing_.max_bytes() == 0 || bytes <= sharing_.max_bytes())) {
+        kept = bytes;
+      } else if (unlink(file.first.c_str()) == 0 && DirName(file.first) != folders[0]) {
+        rmdir(std::string(DirName(file.first)).c_str());
+      }
+    }
+    std::ignore = ReplaceFile(marker, std::to_string(kept), 0644);
+  }
+
+ private:
+  // The marker holds the size that the last pass left.
+  bool OutgrewLimit(const std::string& marker) const {
+    const auto kept = ParseInteger<uint64_t>(ReadFile(marker, 32).value_or(""));
+    return sharing_.max_bytes() > 0 && kept.value_or(0) + written_ > sharing_.max_bytes();
+  }
+
+  Result<> Check() const {
+    const std::string& folder = sharing_.location();
+    if (!sharing_.read_only()) TRY(MakeFolders(folder));
+    if (!Fd(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)))
+      return FailErrno("cannot open " + folder);
+    return {};
+  }
+
+  // The top folder's mode says who shares it, so those below take it over.
+  Result<> Write(const Strings& below, const std::string& name, std::string_view data) {
+    TRY(Check());
+    struct stat top{};
+    stat(sharing_.location().c_str(), &top);
+    std::string folder = root_;
+    for (size_t i = 0; i <= below.size(); ++i) {
+      if (i > 0) folder += "/" + below[i - 1];
+      if (mkdir(folder.c_str(), 0700) == 0) chmod(folder.c_str(), top.st_mode & 07777);
+    }
+    written_ += data.size();
+    return ReplaceFile(folder + "/" + name, data, 0644);
+  }
+
+  const v1::Sharing sharing_;
+  const std::string root_;
+  uint64_t written_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Tier> FolderTier(const v1::Sharing& sharing) {
+  return std::make_unique<Folder>(sharing);
+}
+
+}  // namespace opkiln

@@ -1,0 +1,41 @@
+#ifndef OPKILN_DAEMON_SHARE_KEYS_H_
+#define OPKILN_DAEMON_SHARE_KEYS_H_
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "client/support/result.h"
+#include "client/support/text.h"
+#include "records.pb.h"
+
+struct evp_pkey_st;
+
+namespace opkiln {
+
+// A user's Ed25519 key, and the public keys whose offers that user takes.
+class Keys {
+ public:
+  // Makes the key at `path` if there is none; of nodes that race to, one wins.
+  // `trusted` is a list of public keys, and of files that hold one on each line.
+  static Result<Keys> Load(const std::string& path, std::string_view trusted);
+
+  // Whether Load() made it.
+  bool is_new() const { return is_new_; }
+  // In hexadecimal.
+  const std::string& public_key() const { return public_key_; }
+
+  std::string Sign(const records::Offer& offer) const;
+  // Parses nothing of the offer before its signature has been checked.
+  Result<records::Offer> Open(std::string_view signed_offer) const;
+
+ private:
+  std::shared_ptr<evp_pkey_st> key_;
+  std::string public_key_;
+  Strings trusted_;
+  bool is_new_ = false;
+};
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_SHARE_KEYS_H_

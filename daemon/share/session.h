@@ -1,0 +1,74 @@
+#ifndef OPKILN_DAEMON_SHARE_SESSION_H_
+#define OPKILN_DAEMON_SHARE_SESSION_H_
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "daemon/share/keys.h"
+#include "daemon/share/tier.h"
+
+namespace opkiln {
+
+// What is known of one tier. Thread-safe.
+class TierHealth {
+ public:
+  // After a failure the tier is left alone for this long.
+  static constexpr std::chrono::seconds kRest{60};
+
+  explicit TierHealth(const std::string& location);
+
+  bool IsDown() const;
+  void Update(const std::function<void(v1::TierStatus&)>& change);
+  void Failed(const std::string& why);
+  // An entry was untrusted, damaged or incomplete.
+  void Ignored(const std::string& why);
+  v1::TierStatus Snapshot() const;
+
+ private:
+  mutable std::mutex mutex_;
+  v1::TierStatus status_;
+  std::chrono::steady_clock::time_point down_until_;
+};
+
+// One request's use of a tier, within a budget of time.
+//
+// A hung file system cannot be given a timeout, so each call runs on a thread that
+// can be left behind. After a failure, all further calls fail at once.
+class Session {
+ public:
+  Session(v1::Sharing sharing, std::shared_ptr<TierHealth> health);
+
+  const v1::Sharing& sharing() const { return sharing_; }
+  TierHealth& health() { return *health_; }
+
+  // The calls that follow may take `times` the tier's timeout, all together.
+  void Allow(int times);
+
+  Result<Keys> LoadKeys();
+  Result<Strings> Offers(const std::string& family);
+  Result<std::optional<std::string>> Get(const std::string& name, size_t limit);
+  Result<> Put(const std::string& name, std::string blob);
+  Result<> PutOffer(const std::string& family, const std::string& name, std::string offer);
+  Result<std::string> Lease(const std::string& name, const std::string& token,
+                            std::chrono::seconds time);
+  void Release(const std::string& name, const std::string& token);
+  void Prune();
+
+ private:
+  template <typename T>
+  Result<T> Call(std::function<Result<T>(Tier&)> call);
+  void Count(size_t bytes_in, size_t bytes_out);
+
+  const v1::Sharing sharing_;
+  const std::shared_ptr<TierHealth> health_;
+  std::shared_ptr<Tier> tier_;  // Null after a failure.
+  std::chrono::steady_clock::duration budget_{};
+};
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_SHARE_SESSION_H_

@@ -1,0 +1,66 @@
+"""repair_wheel.py LIBRARY_FOLDER WHEEL OUTPUT_FOLDER: makes the wheel self-contained.
+
+auditwheel copies libraries in, but expects the system to have libstdc++, and a cluster's is
+older than conda-forge's gRPC needs. So those few get other names first.
+"""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+RENAMED = {
+    name: name.replace(".so", "_own.so")
+    for name in ("libstdc++.so.6", "libgcc_s.so.1", "libz.so.1", "libatomic.so.1")
+}
+
+
+def output_of(*command: object, **variables: str) -> str:
+    return subprocess.check_output(
+        list(map(str, command)), text=True, env={**os.environ, **variables}
+    )
+
+
+def adopt(file: Path, libraries: Path, copies: Path) -> None:
+    """Copies what the file needs, and makes all of it use the new names."""
+    for name in output_of("patchelf", "--print-needed", file).split():
+        copy = copies / RENAMED.get(name, name)
+        if name in RENAMED:
+            output_of("patchelf", "--replace-needed", name, copy.name, file)
+        if (libraries / name).exists() and not copy.exists():
+            shutil.copy(libraries / name, copy)
+            output_of("strip", "--strip-unneeded", copy)
+            output_of("patchelf", "--set-soname", copy.name, copy)
+            adopt(copy, libraries, copies)
+    output_of("patchelf", "--remove-rpath", file)
+
+
+def main(libraries: str, wheel: str, output: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        work, copies = Path(folder), Path(folder) / "libraries"
+        copies.mkdir()
+        output_of("wheel", "unpack", wheel, "-d", work)
+        (tree,) = work.glob("opkiln-*")
+        for program in tree.glob("opkiln/libexec/*"):
+            adopt(program, Path(libraries), copies)
+        output_of("wheel", "pack", tree, "-d", work)
+        policy = f"manylinux_2_28_{platform.machine()}"
+        output_of(
+            "auditwheel",
+            "repair",
+            "--only-plat",
+            "--plat",
+            policy,
+            "-w",
+            output,
+            *work.glob("*.whl"),
+            AUDITWHEEL_LD_LIBRARY_PATH=str(copies),
+            LD_LIBRARY_PATH=str(copies),
+        )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
