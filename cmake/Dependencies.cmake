@@ -26,7 +26,6 @@ pkg_check_modules(rocksdb REQUIRED IMPORTED_TARGET rocksdb)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
-find_library(SYSTEMD_LIBRARY systemd REQUIRED)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 find_library(GRPC_REFLECTION_LIBRARY grpc++_reflection REQUIRED)
 find_library(SQLITECPP_LIBRARY SQLiteCpp REQUIRED)

@@ -13,7 +13,7 @@ endif()
 
 file(GLOB server_sources CONFIGURE_DEPENDS server/*.cc)
 add_executable(opkilnd ${server_sources})
-target_link_libraries(opkilnd PRIVATE opkiln_core opkiln_grpc ${GRPC_REFLECTION_LIBRARY} ${SYSTEMD_LIBRARY} Boost::headers)
+target_link_libraries(opkilnd PRIVATE opkiln_core opkiln_grpc ${GRPC_REFLECTION_LIBRARY} Boost::headers)
 
 add_library(opkiln_recorder STATIC runner/recorder.cc)
 target_link_libraries(opkiln_recorder PUBLIC opkiln_support opkiln_proto)

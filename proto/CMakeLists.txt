@@ -12,7 +12,8 @@ add_custom_target(opkiln_generated DEPENDS opkiln.pb.h records.pb.h)
 
 # The headers alone. Each program chooses how it links libprotobuf.
 add_library(opkiln_proto_headers INTERFACE)
-target_include_directories(opkiln_proto_headers SYSTEM INTERFACE ${out} ${Protobuf_INCLUDE_DIRS})
+target_include_directories(opkiln_proto_headers SYSTEM INTERFACE ${out}
+                           $<TARGET_PROPERTY:protobuf::libprotobuf,INTERFACE_INCLUDE_DIRECTORIES>)
 add_dependencies(opkiln_proto_headers opkiln_generated)
 
 add_library(opkiln_proto STATIC opkiln.pb.cc records.pb.cc)

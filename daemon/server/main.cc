@@ -69,7 +69,7 @@ void Serve(const Instance& instance, const Settings& settings, const Package& pa
     revalidator = std::jthread(
         [&](const std::stop_token& token) { Revalidate(store, inputs, revalidated, token); });
   spdlog::info("opkilnd {} (pid {}) serves {}", OPKILN_VERSION, getpid(), instance.socket());
-  ServiceManager::Ready();
+  manager.Ready();
 
   const auto identify = [&] {
     return std::pair(Look(instance.socket()).identity.inode, Look(instance.lock()).identity.inode);
@@ -86,7 +86,7 @@ void Serve(const Instance& instance, const Settings& settings, const Package& pa
              if (idle || identify() != own_files) loop.Stop();
            });
   spdlog::info("stopping");
-  ServiceManager::Stopping();
+  manager.Stopping();
   alarm(kStopSeconds);
   if (identify() == own_files && !manager.Listens(instance.socket()))
     unlink(instance.socket().c_str());
@@ -114,7 +114,7 @@ Result<> Main(std::optional<std::string> folder, bool ahead) {
   std::optional<Detached> detached;
   if (folder) detached = TRY(Detached::Begin());
   PrepareProcess();
-  ServiceManager manager;
+  ServiceManager manager(ProcessEnvironment());
   // A client has read the config files, and sends its user's settings alone.
   const Environment environment =
       detached ? ProcessEnvironment() : TRY(WithConfig(ProcessEnvironment()));

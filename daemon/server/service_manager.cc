@@ -7,7 +7,6 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
-#include <systemd/sd-daemon.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -21,9 +20,9 @@ class SyslogPriority : public spdlog::custom_flag_formatter {
  public:
   void format(const spdlog::details::log_msg& message, const std::tm& /*time*/,
               spdlog::memory_buf_t& line) override {
-    const std::string_view prefix = message.level >= spdlog::level::err    ? SD_ERR
-                                    : message.level == spdlog::level::warn ? SD_WARNING
-                                                                           : SD_INFO;
+    const std::string_view prefix = message.level >= spdlog::level::err    ? "<3>"
+                                    : message.level == spdlog::level::warn ? "<4>"
+                                                                           : "<6>";
     line.append(prefix.begin(), prefix.end());
   }
   std::unique_ptr<custom_flag_formatter> clone() const override {
@@ -33,20 +32,41 @@ class SyslogPriority : public spdlog::custom_flag_formatter {
 
 }  // namespace
 
-ServiceManager::ServiceManager()
-    : watchdog_(sd_watchdog_enabled(/*unset_environment=*/1, nullptr) > 0) {
-  const int count = sd_listen_fds(/*unset_environment=*/1);
-  for (int fd = SD_LISTEN_FDS_START; fd < SD_LISTEN_FDS_START + count; ++fd) {
+ServiceManager::ServiceManager(const Environment& environment)
+    : notify_(Get(environment, "NOTIFY_SOCKET")) {
+  constexpr int kFirstFd = 3;
+  const auto is_for_us = [&](const char* name) {
+    return ParseInteger<pid_t>(Get(environment, name)) == getpid();
+  };
+  watchdog_ = environment.contains("WATCHDOG_USEC") &&
+              (!environment.contains("WATCHDOG_PID") || is_for_us("WATCHDOG_PID"));
+  const int count = is_for_us("LISTEN_PID")
+                        ? ParseInteger<uint8_t>(Get(environment, "LISTEN_FDS")).value_or(0)
+                        : 0;
+  for (int fd = kFirstFd; fd < kFirstFd + count; ++fd) {
+    Fd socket(fd);
+    sockaddr_storage address{};
+    socklen_t size = sizeof(address);
     // There is no peer to check on any other kind.
-    if (sd_is_socket_unix(fd, SOCK_STREAM, /*listening=*/1, nullptr, 0) <= 0) continue;
+    if (getsockname(fd, reinterpret_cast<sockaddr*>(&address), &size) != 0 ||
+        address.ss_family != AF_UNIX)
+      continue;
     fcntl(fd, F_SETFL, O_NONBLOCK);
-    sockets_.emplace_back(fd);
-    sockaddr_un address{};
-    socklen_t size = sizeof(address) - 1;
-    getsockname(fd, reinterpret_cast<sockaddr*>(&address), &size);
-    paths_.emplace_back(address.sun_path);
+    fcntl(fd, F_SETFD, FD_CLOEXEC);
+    sockets_.push_back(std::move(socket));
+    paths_.emplace_back(reinterpret_cast<const sockaddr_un&>(address).sun_path);
   }
-  present_ = count > 0 || std::getenv("NOTIFY_SOCKET") != nullptr;
+}
+
+void ServiceManager::Notify(std::string_view state) const {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (notify_.empty() || notify_.size() > sizeof(address.sun_path)) return;
+  notify_.copy(address.sun_path, notify_.size());
+  if (notify_.starts_with('@')) address.sun_path[0] = '\0';
+  const Fd sender(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  sendto(sender.get(), state.data(), state.size(), MSG_NOSIGNAL,
+         reinterpret_cast<const sockaddr*>(&address),
+         offsetof(sockaddr_un, sun_path) + notify_.size());
 }
 
 bool ServiceManager::Listens(const std::string& path) const {
@@ -56,14 +76,6 @@ bool ServiceManager::Listens(const std::string& path) const {
     return own.ends_with("/socket") &&
            std::filesystem::equivalent(folder(own), folder(path), ignored);
   });
-}
-
-void ServiceManager::Ready() { sd_notify(0, "READY=1"); }
-
-void ServiceManager::Stopping() { sd_notify(0, "STOPPING=1"); }
-
-void ServiceManager::StillAlive() const {
-  if (watchdog_) sd_notify(0, "WATCHDOG=1");
 }
 
 void SetUpLog() {

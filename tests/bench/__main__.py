@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench import cold, loads, rpc, slow_fs, soak
+from tests.bench import cold, drop_in, history, kernels, loads, rpc, sharing, slow_fs, soak
 
 SECTIONS = {
     "torch": loads.torch_op,
@@ -19,6 +19,11 @@ SECTIONS = {
     "cold-async-io": cold.async_io,
     "cold-cuda": cold.cuda_op,
     "cold-public": cold.public_ops,
+    "drop-in": drop_in.measure,
+    "history": history.measure,
+    "sharing": sharing.measure,
+    "kernel-builds": kernels.cold_builds,
+    "kernels": kernels.running,
 }
 
 chosen = sys.argv[1:] or SECTIONS
