@@ -4,12 +4,8 @@ add_library(opkiln_core STATIC ${core_sources} runner/launch.cc)
 target_link_libraries(
   opkiln_core
   PUBLIC opkiln_support opkiln_proto protobuf::libprotobuf fmt::fmt spdlog::spdlog
-  PRIVATE Boost::url OpenSSL::Crypto PkgConfig::hiredis PkgConfig::libelf PkgConfig::rocksdb PkgConfig::zstd
+  PRIVATE Boost::url OpenSSL::SSL PkgConfig::hiredis PkgConfig::libelf PkgConfig::rocksdb PkgConfig::zstd
           ${SQLITECPP_LIBRARY} SQLite::SQLite3 opkiln_toml)
-if(hiredis_ssl_FOUND)
-  target_compile_definitions(opkiln_core PRIVATE OPKILN_REDIS_TLS)
-  target_link_libraries(opkiln_core PRIVATE PkgConfig::hiredis_ssl OpenSSL::SSL)
-endif()
 
 file(GLOB server_sources CONFIGURE_DEPENDS server/*.cc)
 add_executable(opkilnd ${server_sources})

@@ -27,8 +27,10 @@ def output_of(*command: object, **variables: str) -> str:
 def adopt(file: Path, libraries: Path, copies: Path) -> None:
     """Copies what the file needs, and makes all of it use the new names."""
     for name in output_of("patchelf", "--print-needed", file).split():
-        copy = copies / RENAMED.get(name, name)
-        if name in RENAMED:
+        # conda's SQLiteCpp names its SQLite by a path.
+        soname = output_of("patchelf", "--print-soname", name).strip() if "/" in name else name
+        copy = copies / RENAMED.get(soname, soname)
+        if name != copy.name:
             output_of("patchelf", "--replace-needed", name, copy.name, file)
         if (libraries / name).exists() and not copy.exists():
             shutil.copy(libraries / name, copy)
@@ -46,6 +48,8 @@ def main(libraries: str, wheel: str, output: str) -> None:
         (tree,) = work.glob("opkiln-*")
         for program in tree.glob("opkiln/libexec/*"):
             adopt(program, Path(libraries), copies)
+        # It lives in the job's process, and shares that process's libgcc.
+        output_of("patchelf", "--remove-rpath", tree / "opkiln/_native.abi3.so")
         output_of("wheel", "pack", tree, "-d", work)
         policy = f"manylinux_2_28_{platform.machine()}"
         output_of(

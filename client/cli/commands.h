@@ -61,6 +61,8 @@ Result<int> KeyCommand(const Client& client, bool json);
 
 // Sets the variable that KEY=VALUE stands for, and returns its name.
 Result<std::string> ApplyFlag(const std::string& assignment);
+// Names the keys in the config files that are no settings.
+void ComplainOfConfig();
 Result<> BecomeUser(const std::string& name);
 Result<int> ConfigCommand(const Strings& set_by_flag, bool json);
 // `action` is "enable" or "disable".

@@ -27,7 +27,7 @@ Result<double> ParseTime(const std::string& text, const char* flag) {
       return static_cast<double>(std::mktime(&parts));
   }
   const Result<std::chrono::seconds> ago = ParseDuration(text);
-  if (!ago)
+  if (!ago || ParseInteger<uint64_t>(text))
     return Fail(Code::kInvalid,
                 fmt::format("{} is '{}'; write it like 2h or 2027-01-02 14:30", flag, text));
   return static_cast<double>(std::time(nullptr) - ago->count());
@@ -52,7 +52,7 @@ Result<v1::BuildReport> LastBuild(const Client& client, const HistoryOptions& op
        TRY(AskAll<v1::BuildReport>(client, "GetBuild", TRY(QueryOf(options))))) {
     if (report.time() > last.time()) last = std::move(report);
   }
-  if (last.time() > 0) return last;
+  if (last.time() > 0 && !options.op.empty()) return last;
   Strings names;
   for (const v1::OpList& list : TRY(AskAll<v1::OpList>(client, "List", ""))) {
     for (const v1::OpSummary& op : list.ops()) names.push_back(op.name());
@@ -65,9 +65,9 @@ Result<v1::BuildReport> LastBuild(const Client& client, const HistoryOptions& op
 }
 
 std::string Headline(const v1::BuildReport& build) {
-  return fmt::format("{}: {} {} ago{}, in {:.1f} s", build.op(), OutcomeName(build.outcome()),
+  return fmt::format("{}: {} {} ago{}, in {:.1f} s{}", build.op(), OutcomeName(build.outcome()),
                      Ago(build.time()), build.job().empty() ? "" : " for job " + build.job(),
-                     build.seconds());
+                     build.seconds(), build.error().empty() ? "" : "\n" + build.error());
 }
 
 // Chrome's trace event format. Commands that overlap get lanes of their own.

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <utility>
 
 #include "client/cli/commands.h"
 #include "client/cli/manual.h"
@@ -257,14 +258,24 @@ Result<int> Main(const Strings& words) {
     app.parse(ours);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
-    const bool unknown = app.get_subcommands().empty() && !words.empty();
-    Say((unknown ? "there is no command '" + words[0] + "'" : error.what()) + "; see `opkiln " +
-        (app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name() + " ") +
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    const Strings rest = app.remaining();
+    std::string problem = error.what();
+    if (chosen.empty() && !rest.empty()) {
+      std::vector<std::string_view> names;
+      for (const CLI::App* command : std::as_const(app).get_subcommands({}))
+        names.emplace_back(command->get_name());
+      const Suggestion nearest = Nearest(rest[0], names);
+      problem = "there is no command '" + rest[0] + "'" +
+                (nearest.is_close ? " (did you mean " + std::string(nearest.word) + "?)" : "");
+    }
+    Say(problem + "; see `opkiln " + (chosen.empty() ? "" : chosen[0]->get_name() + " ") +
         "--help`");
     return kUsageError;
   }
   for (const std::string& assignment : args.assignments)
     args.set_by_flag.push_back(TRY(ApplyFlag(assignment)));
+  ComplainOfConfig();
   args.build.json = args.history.json = args.status.json = args.json;
   return definitions.Run(app.get_subcommands()[0]->get_name());
 }

@@ -9,6 +9,9 @@
 #include <array>
 #include <cstdio>
 
+#include "client/rpc/progress_display.h"
+#include "client/support/files.h"
+
 namespace opkiln {
 namespace {
 
@@ -40,8 +43,10 @@ Strings Broken(std::string_view text, size_t width, bool in_shell) {
 
 void PrintLine(std::string_view text) {
   const std::string line = Printable(text) + "\n";
-  std::fwrite(line.data(), 1, line.size(), stdout);
-  std::fflush(stdout);
+  if (const Result<> written = WriteAll(STDOUT_FILENO, line); !written) {
+    Say("standard output: " + written.error().message);
+    _exit(1);
+  }
 }
 
 std::string FormatTable(const std::vector<Strings>& rows, bool wrap) {

@@ -12,7 +12,8 @@
 
 namespace opkiln {
 
-// A line on standard output, with control characters escaped.
+// A line on standard output, with control characters escaped. If it cannot be
+// written, the program ends.
 void PrintLine(std::string_view text);
 
 // Columns two spaces apart. The last is not padded, and its further lines are

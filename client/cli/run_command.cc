@@ -115,16 +115,19 @@ Result<int> RunCommandWithDropIn(const Package& package, const Strings& command,
     return kUsageError;
   }
   const Environment environment = ProcessEnvironment();
+  if (IsDisabled(environment)) {
+    const Error error = Become(command);
+    Say(error.message);
+    return StatusOfUnrunnable(error);
+  }
   // Better now than in each rank.
   const Settings settings = TRY(Settings::From(TRY(WithConfig(environment))));
   Environment variables = TRY(VariablesForGpus(gpus, environment));
   std::string marker =
       Absolute("opkiln-run-XXXXXX",
                Get(environment, "TMPDIR").starts_with('/') ? Get(environment, "TMPDIR") : "/tmp");
-  if (!settings.disable) {
-    variables.merge(DropInVariables(package, environment));
-    if (Fd(mkostemp(marker.data(), O_CLOEXEC))) variables[kMarkerVariable] = marker;
-  }
+  variables.merge(DropInVariables(package, environment));
+  if (Fd(mkostemp(marker.data(), O_CLOEXEC))) variables[kMarkerVariable] = marker;
 
   const sigset_t signals = PassedSignals();
   sigset_t before;

@@ -50,6 +50,13 @@ Result<std::string> ApplyFlag(const std::string& assignment) {
   return setting->variable();
 }
 
+void ComplainOfConfig() {
+  for (const ConfigFile& file :
+       ReadConfigFiles(ProcessEnvironment()).value_or(std::vector<ConfigFile>())) {
+    for (const std::string& complaint : file.complaints) Say(complaint);
+  }
+}
+
 Result<> BecomeUser(const std::string& name) {
   const std::optional<uid_t> uid = ParseInteger<uid_t>(name);
   const passwd* user = uid ? getpwuid(*uid) : getpwnam(name.c_str());
@@ -86,7 +93,8 @@ Result<int> ConfigCommand(const Strings& set_by_flag, bool json) {
     if (Get(environment, variable).empty() && file != files.end())
       std::tie(source, path) = std::tie(file->role, file->path);
     if (value.empty()) value = setting.fallback;
-    if (setting.key == "home" && value.empty()) value = TRY(Home::Find(settings, merged)).folder();
+    if (setting.key == "home")
+      value = value.empty() ? TRY(Home::Find(settings, merged)).folder() : settings.home;
     if (setting.key == "signing_key") value = settings.signing_key;
     if (setting.key == "shared") value = WithoutPassword(value);
     rows.push_back({std::string(setting.key), source, value});
@@ -97,13 +105,14 @@ Result<int> ConfigCommand(const Strings& set_by_flag, bool json) {
                             {"variable", variable},
                             {"file", path}}));
   }
-  if (json) return 0;
+  const int status = std::ranges::all_of(files, &Strings::empty, &ConfigFile::complaints) ? 0 : 1;
+  if (json) return status;
   PrintTable(rows);
   PrintLine("");
   for (const ConfigFile& file : files)
     PrintLine(file.role + ": " + file.path +
               (access(file.path.c_str(), F_OK) == 0 ? "" : " (absent)"));
-  return 0;
+  return status;
 }
 
 Result<int> EnableCommand(const Package& package, const std::string& action,
@@ -117,7 +126,8 @@ Result<int> EnableCommand(const Package& package, const std::string& action,
 
 Result<int> EnvCommand(const Package& package, bool for_slurm) {
   const Environment environment = ProcessEnvironment();
-  if (TRY(Settings::From(TRY(WithConfig(environment)))).disable) return 0;
+  if (IsDisabled(environment)) return 0;
+  TRY(Settings::From(TRY(WithConfig(environment))));
   for (const auto& [name, value] : DropInVariables(package, environment)) {
     // Slurm takes the rest of the line as it is.
     if (!for_slurm || !value.contains('\n'))

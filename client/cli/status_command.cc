@@ -107,7 +107,7 @@ std::string Metrics(const std::vector<v1::Status>& statuses) {
                          name.ends_with("_total") ? "counter" : "gauge");
     text += fmt::format("opkiln_{}{{uid=\"{}\"{}}} {}\n", name, geteuid(), labels, value);
   };
-  add("daemons", "Daemons that run for this user.", "", static_cast<double>(statuses.size()));
+  add("daemons", "Daemons of this user that answer.", "", static_cast<double>(statuses.size()));
   for (const v1::Status& status : statuses) {
     const std::string of = label("socket", status.socket());
     for (const auto& [outcome, count] :
@@ -188,6 +188,8 @@ Result<int> StatusCommand(const Client& client, const StatusOptions& options) {
   while (options.watch) {
     const Result<std::vector<v1::Status>> statuses = Gather(client);
     std::string text = statuses ? Render(*statuses, options) : "";
+    if (!statuses && options.json)
+      text = JsonObject({{"error", statuses.error().message}}, {{"pid", "null"}});
     if (text.empty()) text = statuses ? none : statuses.error().message;
     winsize terminal{};
     if (!options.json && ioctl(STDOUT_FILENO, TIOCGWINSZ, &terminal) == 0) {
@@ -197,7 +199,9 @@ Result<int> StatusCommand(const Client& client, const StatusOptions& options) {
     }
     poll(nullptr, 0, 1000);
   }
-  const std::vector<v1::Status> statuses = TRY(Gather(client));
+  // A collector keeps the last good file, so a daemon that hangs has to show as none.
+  const std::vector<v1::Status> statuses =
+      options.prometheus ? Gather(client).value_or(std::vector<v1::Status>()) : TRY(Gather(client));
   if (const std::string text = Render(statuses, options); !text.empty()) PrintLine(text);
   if (!statuses.empty() || options.prometheus) return 0;
   Say(none);

@@ -153,13 +153,8 @@ PyObject* Wrap(PyObject* /*module*/, PyObject* args) {
   return path ? ToPython(*path) : Raise(path.error());
 }
 
-PyObject* IsDisabled(PyObject* /*module*/, PyObject* /*unused*/) {
-  // Bad settings are for the first build to report.
-  const Environment environment = ProcessEnvironment();
-  const Environment all = WithConfig(environment).value_or(environment);
-  const Result<Settings> settings =
-      Settings::From({{"OPKILN_DISABLE", std::string(Get(all, "OPKILN_DISABLE"))}});
-  return PyBool_FromLong(settings && settings->disable ? 1 : 0);
+PyObject* Disabled(PyObject* /*module*/, PyObject* /*unused*/) {
+  return PyBool_FromLong(IsDisabled(ProcessEnvironment()) ? 1 : 0);
 }
 
 PyObject* LocateOp(PyObject* /*module*/, PyObject* args) {
@@ -188,7 +183,7 @@ PyMODINIT_FUNC PyInit__native() {
       {"cpu", opkiln::Cpu, METH_O, nullptr},
       {"drop_in_variables", opkiln::DropIn, METH_O, nullptr},
       {"wrap_compiler", opkiln::Wrap, METH_VARARGS, nullptr},
-      {"is_disabled", opkiln::IsDisabled, METH_NOARGS, nullptr},
+      {"is_disabled", opkiln::Disabled, METH_NOARGS, nullptr},
       {"locate_op", opkiln::LocateOp, METH_VARARGS, nullptr},
       {"say", opkiln::SayText, METH_O, nullptr},
       {},

@@ -187,7 +187,9 @@ Result<Strings> Client::QueryEachStore(std::string_view method, std::string_view
     const Instance instance = home_.instance(number);
     if (!instance.Exists()) continue;
     const bool was_running = instance.Daemon().has_value();
-    TRY(WithInstance(instance, [&](int socket) -> Result<> {
+    Client starter = *this;
+    starter.starts_ahead_ = true;
+    TRY(starter.WithInstance(instance, [&](int socket) -> Result<> {
       // Evicting from a large store can take longer than a daemon may be silent.
       TRY(Unary(socket, "Ping", ""));
       responses.push_back(TRY(Query(instance, method, request, /*patient=*/true)));

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <string_view>
 
 #include "client/rpc/client.h"
@@ -22,23 +23,50 @@ Result<> Deliver(const std::string& path, std::string_view data) {
   return WriteAll(file.get(), data);
 }
 
+bool IsSameFile(const std::string& a, const std::string& b) {
+  std::error_code ignored;
+  return std::filesystem::equivalent(a, b, ignored);
+}
+
+// The compiler would not get these as they are. An empty entry means the working folder.
+bool NeedsOwnEnvironment(const Environment& environment) {
+  return environment.contains("DEPENDENCIES_OUTPUT") ||
+         environment.contains("SUNPRO_DEPENDENCIES") ||
+         std::ranges::any_of(Split("CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH", " "),
+                             [&](std::string_view name) {
+                               const std::string list(Get(environment, name));
+                               return !list.empty() && (":" + list + ":").contains("::");
+                             });
+}
+
 Result<int> Compile(const Package& package, const Strings& command,
                     const Environment& environment) {
   const Client client = TRY(Client::Create(package, environment));
   if (client.settings().disable) return Fail(Code::kInvalid, "disabled");
   Request request{.argv = command, .directory = Absolute("."), .quiet = true};
+  // Debug information names the folder as the shell does.
+  if (const std::string logical(Get(environment, "PWD"));
+      logical.starts_with('/') && logical != request.directory && IsSameFile(logical, ".")) {
+    request.directory = logical;
+    request.call_variables.push_back("PWD=" + logical);
+  }
   request.argv[0] = Which(command[0], environment);
   Append(request.gpus, Split(Get(environment, "OPKILN_CC_GPUS"), ","));
   // They choose the language and the quotation marks of the warnings.
   for (const std::string name :
        {"LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LC_MESSAGES", "GCC_COLORS"}) {
-    if (environment.contains(name)) request.locale.push_back(name + "=" + environment.at(name));
+    if (environment.contains(name))
+      request.call_variables.push_back(name + "=" + environment.at(name));
   }
   const Answer answer = TRY(client.Ask("Build", request));
   const Compiled& compiled = answer.compiled;
   const auto here = [&](std::string_view text) {
     return Replaced(text, compiled.moved_from, compiled.moved_to);
   };
+  // The compiler has its own words for an output that is also its input.
+  if (IsSameFile(compiled.source, compiled.output) ||
+      IsSameFile(compiled.source, compiled.dependency_output))
+    return Fail(Code::kInvalid, "same file");
   if (compiled.exit_code == 0) {
     if (!compiled.dependencies.empty())
       TRY(Deliver(compiled.dependency_output, here(TRY(ReadFile(compiled.dependencies)))));
@@ -56,6 +84,7 @@ std::optional<int> CompileThroughDaemon(const Package& package, const Strings& c
   if (std::ranges::find_first_of(command, Split("-c --compile -dc --device-c", " ")) ==
       command.end())
     return std::nullopt;
+  if (NeedsOwnEnvironment(environment)) return std::nullopt;
   const Result<int> status = Compile(package, command, environment);
   return status ? std::optional(*status) : std::nullopt;
 }

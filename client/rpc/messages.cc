@@ -47,8 +47,8 @@ void AddInvocation(pbf_writer invocation, const Request& request) {
   using Message = v1::Invocation;
   for (const std::string& word : request.argv)
     invocation.add_string(Message::kArgvFieldNumber, word);
-  for (const std::string& variable : request.locale)
-    invocation.add_string(Message::kLocaleFieldNumber, variable);
+  for (const std::string& variable : request.call_variables)
+    invocation.add_string(Message::kVariablesFieldNumber, variable);
   AddText(invocation, Message::kDirectoryFieldNumber, request.directory);
   if (request.probe_source)
     invocation.add_string(Message::kProbeSourceFieldNumber, *request.probe_source);
@@ -131,7 +131,8 @@ Compiled DecodeCompiled(pbf_reader reader) {
       {Bytes(Message::kDependenciesFieldNumber), &compiled.dependencies},
       {Bytes(Message::kDependencyOutputFieldNumber), &compiled.dependency_output},
       {Bytes(Message::kMovedFromFieldNumber), &compiled.moved_from},
-      {Bytes(Message::kMovedToFieldNumber), &compiled.moved_to}};
+      {Bytes(Message::kMovedToFieldNumber), &compiled.moved_to},
+      {Bytes(Message::kSourceFieldNumber), &compiled.source}};
   while (reader.next()) {
     if (const auto text = texts.find(reader.tag_and_type()); text != texts.end()) {
       *text->second = reader.get_string();

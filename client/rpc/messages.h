@@ -26,7 +26,7 @@ struct Request {
   // Of an Invocation.
   Strings argv;
   std::string directory;
-  Strings locale;
+  Strings call_variables;
   std::optional<std::string> probe_source;
   std::string transfer;  // An encoded Transfer.
   std::string alias;
@@ -75,6 +75,7 @@ struct Compiled {
   std::string dependency_output;
   std::string moved_from;
   std::string moved_to;
+  std::string source;
 };
 
 struct Answer {

@@ -28,8 +28,17 @@ Result<std::string> ValueOf(const Setting& setting, const toml::node& node) {
   }
   const std::string value = Join(parts, setting.separator);
   // Each process would start it from another folder.
-  if (setting.is_path && !value.empty() && !value.starts_with('/') && !value.contains("://")) {
+  if (setting.is_path && !value.empty() && !value.starts_with('/') && !value.contains("://") &&
+      !(setting.key == "shared" && value == "off")) {
     return Fail(Code::kInvalid, "'" + value + "' is not an absolute path");
+  }
+  // Bytes or seconds are hardly what "max_size = 20" or "history_age = 30" means.
+  const bool has_unit =
+      ParseInteger<int>(setting.fallback.substr(0, 1)) && !ParseInteger<int>(setting.fallback);
+  if (const uint64_t bare = ParseInteger<uint64_t>(Trim(value)).value_or(0);
+      has_unit && bare > 0 && bare < 1'000'000) {
+    return Fail(Code::kInvalid,
+                "it needs a unit, as in \"" + value + setting.fallback.back() + "\"");
   }
   TRY(setting.Check(value));
   return value;
@@ -44,18 +53,25 @@ std::string ConfigFolder(const Environment& environment) {
   return home.starts_with('/') ? Absolute(".config/opkiln", home) : "";
 }
 
-Result<Environment> ParseConfig(std::string_view text, const std::string& path) {
-  Environment variables;
-  for (const auto& [key, node] : TRY(ParseToml(text, path))) {
-    const std::string place = path + ":" + std::to_string(key.source().begin.line) + ": ";
+Result<> ParseConfig(std::string_view text, ConfigFile& file) {
+  const Result<toml::table> table = ParseToml(text, file.path);
+  if (!table)
+    return Fail(Code::kInvalid,
+                table.error().message +
+                    (text.contains('\0') ? "" : ". A line looks like: max_size = \"20G\""));
+  for (const auto& [key, node] : *table) {
+    const std::string place = file.path + ":" + std::to_string(key.source().begin.line) + ": ";
     const Result<const Setting*> setting = FindSetting(key.str());
-    if (!setting) return Fail(Code::kInvalid, place + setting.error().message);
+    if (!setting) {
+      file.complaints.push_back(place + setting.error().message);
+      continue;
+    }
     const Result<std::string> value = ValueOf(**setting, node);
     if (!value)
       return Fail(Code::kInvalid, place + std::string(key.str()) + ": " + value.error().message);
-    variables[(*setting)->variable()] = *value;
+    file.variables[(*setting)->variable()] = *value;
   }
-  return variables;
+  return {};
 }
 
 Result<std::vector<ConfigFile>> ReadConfigFiles(const Environment& environment) {
@@ -66,9 +82,17 @@ Result<std::vector<ConfigFile>> ReadConfigFiles(const Environment& environment) 
   files.push_back({"site file", site.empty() ? "/etc/opkiln/config.toml" : Absolute(site)});
   for (ConfigFile& file : files) {
     if (access(file.path.c_str(), F_OK) != 0) continue;
-    file.variables = TRY(ParseConfig(TRY(ReadFile(file.path, kMaxTomlBytes)), file.path));
+    TRY(ParseConfig(TRY(ReadFile(file.path, kMaxTomlBytes)), file));
   }
   return files;
+}
+
+bool IsDisabled(const Environment& environment) {
+  const char* name = "OPKILN_DISABLE";
+  const Environment all =
+      Get(environment, name).empty() ? WithConfig(environment).value_or(environment) : environment;
+  const Result<Settings> settings = Settings::From({{name, std::string(Get(all, name))}});
+  return settings && settings->disable;
 }
 
 Result<Environment> WithConfig(Environment environment) {

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cctype>
+#include <cmath>
 #include <span>
 
 #include "client/support/config.h"
@@ -32,14 +33,15 @@ Result<uint64_t> ParseAmount(std::string_view text, std::span<const Unit> units,
   if (error != std::errc() || factor == 0 || !(number >= 0 && number * factor < 1e18)) {
     std::string message = "'" + std::string(text) + "' is not " + expected;
     for (const Unit& unit : units) {
-      if (error == std::errc() && factor == 0 && name[0] == unit.spellings[0]) {
+      if (error == std::errc() && factor == 0 && name[0] == unit.spellings[0] &&
+          !name.starts_with("mo") && name != "ms") {
         message += "; did you mean " + std::string(text.begin(), end) +
                    (units.size() > 4 ? static_cast<char>(std::toupper(name[0])) : name[0]) + "?";
       }
     }
     return Fail(Code::kInvalid, message);
   }
-  return static_cast<uint64_t>(number * factor);
+  return static_cast<uint64_t>(std::ceil(number * factor));
 }
 
 Result<> Parse(std::string_view text, std::chrono::seconds& value) {
@@ -97,6 +99,7 @@ Result<> SetText(std::string_view text, Settings& settings) {
 
 Result<> SetShared(std::string_view text, Settings& settings) {
   text = Trim(text);
+  if (text == "off") return {};
   if (!text.contains(':') || text.starts_with('/')) return Parse(text, settings.shared);
   settings.shared = text;
   if (Contains(Split("redis rediss valkey valkeys", " "), text.substr(0, text.find("://"))))
@@ -193,8 +196,9 @@ Environment SettingVariables(const Environment& environment) {
   for (const Setting& setting : kSettings) {
     const std::string text(Get(environment, setting.variable()));
     if (text.empty() || WithoutPassword(text) != text) continue;
-    variables.emplace(setting.variable(),
-                      setting.is_path && !text.contains("://") ? Absolute(text) : text);
+    variables.emplace(setting.variable(), setting.is_path && !text.contains("://") && text != "off"
+                                              ? Absolute(text)
+                                              : text);
   }
   if (const auto site = Get(environment, "OPKILN_SITE_CONFIG"); !site.empty())
     variables["OPKILN_SITE_CONFIG"] = Absolute(site);
@@ -206,9 +210,9 @@ std::string WithoutPassword(std::string_view url) {
   if (scheme == std::string_view::npos || url.starts_with('/')) return std::string(url);
   const size_t at = url.rfind('@');
   const std::string rest(url.substr(at == std::string_view::npos ? scheme + 3 : at));
-  // Some clients take a password after a '?'.
+  // Some clients take a password after a '?' or a ','.
   return std::string(url.substr(0, scheme + 3)) + (at == std::string_view::npos ? "" : "***") +
-         rest.substr(0, rest.find('?'));
+         rest.substr(0, rest.find_first_of("?,;&#= "));
 }
 
 Result<std::chrono::seconds> ParseDuration(std::string_view text) {

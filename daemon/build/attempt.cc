@@ -64,7 +64,9 @@ Verdict Attempt::Run() {
                   .seconds = output_.seconds(),
                   .as_of = requester_.since};
   Conclude(plan, verdict);
-  if (std::optional<History::Build> account = production_.TakeAccount()) {
+  const bool failed = !verdict.result && verdict.result.error().code <= Code::kNoSpace &&
+                      question_.wants_library() && !op_.empty();
+  if (auto account = production_.TakeAccount(failed ? verdict.result.error().message : "")) {
     account->report.set_job(requester_.activity.job());
     workshop_.store.history().Add(*std::move(account));
   }
@@ -73,7 +75,8 @@ Verdict Attempt::Run() {
 
 std::optional<Verdict> Attempt::FromMemo() {
   const auto record = workshop_.store.index().Get<records::OpRecord>(question_.memo_key.bytes());
-  if (!record) return std::nullopt;
+  if (!record || (record->upload_owed() && workshop_.cluster.WouldUploadNow(question_.sharing)))
+    return std::nullopt;
   Survey survey(workshop_.inputs, requester_.since);
   if (record->has_gpus()) {
     const Result<v1::GpuReport> gpus = workshop_.gpus.Detect(question_.environment, survey);
@@ -89,7 +92,7 @@ std::optional<Verdict> Attempt::FromMemo() {
                  .seconds = record->seconds(),
                  .witness = survey.witness(),
                  .as_of = requester_.since,
-                 .lasting = true};
+                 .lasting = !record->upload_owed()};
 }
 
 Result<v1::Result> Attempt::Answer(const Prober& prober) {
@@ -173,6 +176,7 @@ Result<v1::Result> Attempt::Compile(Hardware& hardware, const Prober& prober) {
   v1::Compiled& compiled = *result.mutable_compiled();
   compiled.set_exit_code(ran.exit_code);
   compiled.set_log(ran.run.log());
+  compiled.set_source(call.invocation.source);
   compiled.set_output(call.invocation.output);
   compiled.set_dependency_output(call.invocation.dependency_output);
   if (ran.run.has_side_output())
@@ -189,6 +193,9 @@ Result<v1::Result> Attempt::Compile(Hardware& hardware, const Prober& prober) {
 }
 
 Result<v1::Result> Attempt::Warm(const std::vector<Headers::Wish>& wishes) {
+  if (!TRY(Settings::From(question_.environment)).precompile)
+    return Fail(Code::kInvalid,
+                "the setting precompile is off, so no header would be used; turn it on");
   v1::Result result = production_.report();
   result.set_name(op_);
   for (const std::string& problem :
@@ -209,7 +216,8 @@ Result<v1::Result> Attempt::Transfer(Survey& survey) {
   }
   TRY(proceed_(survey.witness()));
   Strings notes;
-  const Keys keys = TRY(workshop_.cluster.KeysFor(sharing, notes));
+  const Keys keys =
+      TRY(workshop_.cluster.KeysFor(sharing, /*to_sign=*/transfer.import_from().empty(), notes));
   v1::Result result;
   if (transfer.show_key()) {
     result.set_key(keys.public_key());
@@ -289,11 +297,18 @@ void Attempt::Conclude(Survey& plan, Verdict& verdict) {
   record.set_compiled(verdict.result->compiled().SerializeAsString());
   if (gpus_) record.set_gpus(*gpus_);
   record.set_time(static_cast<int64_t>(WallSeconds()));
-  production_.Publish();
+  record.set_upload_owed(production_.is_to_upload());
   // A full disk is no reason to withhold a library that is stored.
   std::ignore = workshop_.store.index().Put(question_.memo_key.bytes(), record);
+  production_.Publish([&index = workshop_.store.index(), key = question_.memo_key,
+                       library = record.library().digest()] {
+    auto memo = index.Get<records::OpRecord>(key.bytes());
+    if (!memo || memo->library().digest() != library) return;
+    memo->set_upload_owed(false);
+    std::ignore = index.Put(key.bytes(), *memo);
+  });
   verdict.witness = check.witness();
-  verdict.lasting = true;
+  verdict.lasting = !record.upload_owed();
 }
 
 }  // namespace opkiln

@@ -209,12 +209,13 @@ Result<Ran> Executor::Execute(const Action& action, const Digest& key, const Req
                               const std::function<bool()>& cancelled) -> Result<Work> {
       Scratch scratch = TRY(Scratch::Create(folder + std::string(suffix), command, store_.blobs()));
       // A probe at idle priority would hold up a rank that joins it.
-      const Placement placement{need.cpus, idle && !action.is_probe()};
+      const Placement placement{need.cpus, need.priority == Priority::kIdle,
+                                need.priority == Priority::kAhead};
       Result<Launched> launched =
           Launch(command, requester.environment, scratch, package_, placement, timeout_, [&] {
             const std::scoped_lock lock(looking);
             return given_up() || (cancelled && cancelled()) ||
-                   (placement.idle && scheduler_.IdleWorkMustYield()) ||
+                   scheduler_.MustYield(need.priority) ||
                    (restarts < kMaxRestarts && source.ChangedLately());
           });
       if (!scratch.Exists()) return Fail(Code::kUnavailable, "the daemon's folder was removed");
@@ -252,7 +253,8 @@ Result<Ran> Executor::Execute(const Action& action, const Digest& key, const Req
     if (ran.exit_code == 0 && !action.is_probe()) {
       records::Cost cost;
       cost.set_seconds(seconds);
-      cost.set_memory(ran.memory);
+      // The next compile may have no header.
+      cost.set_memory(with_header ? std::max(ran.memory, need.memory / 11 * 10) : ran.memory);
       cost.set_time(began);
       std::ignore = store_.index().Put(CostKey(action, requester.op), cost);
     }

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "client/support/files.h"
+#include "daemon/plan/preprocessed.h"
 #include "daemon/probe/compiler.h"
 
 namespace opkiln {
@@ -71,11 +72,15 @@ Result<Ran> Headers::Make(const Action& make, const Requester& requester) {
     return Fail(Code::kInvalid, "the disk of " + store_.folder() +
                                     " has no room for a precompiled header; free 4 GB there");
   }
+  const Ran text = TRY(executor_.Run(Preprocessing(make), requester));
+  if (text.exit_code == 0 &&
+      !LeavesNoState(TRY(ReadFile(store_.blobs().PathOf(text.run.output()))))) {
+    return Fail(Code::kCompile, "a #pragma ahead of torch's headers stays in force after them");
+  }
   Ran ran = TRY(executor_.Run(make, requester));
   if (ran.exit_code != 0) return Fail(Code::kCompile, FirstDiagnostic(ran.run.log()));
   if (!ran.untracked.empty())
     return Fail(Code::kCompile, "the compiler's inputs cannot be followed: " + ran.untracked);
-  TRY(executor_.Run(Preprocessing(make), requester));
   return ran;
 }
 

@@ -71,7 +71,7 @@ Result<LauncherCall> ResolveInvocation(const v1::Invocation& request, Hardware& 
               .directory = request.directory(),
               .environment = CompilerVariables(prober.environment),
               .hardware = HardwareKey(hardware.cpu())};
-  for (const std::string& variable : request.locale())
+  for (const std::string& variable : request.variables())
     base.environment.emplace(variable.substr(0, variable.find('=')), After(variable, "="));
   const bool names_native = std::ranges::any_of(call.options, [](const Option& option) {
     return (option.meaning == Meaning::kGpuArch || option.meaning == Meaning::kOffloadArch) &&

@@ -25,6 +25,8 @@ v1::CommandReport ReportOf(const Action& action, const Ran& ran) {
   command.set_began(ran.began);
   command.set_seconds(ran.run.seconds());
   command.set_memory_bytes(static_cast<double>(ran.memory));
+  command.set_manifest(ran.run.manifest());
+  command.set_source(action.source);
   command.set_with_header(ran.with_header);
   for (const auto& [tag, value] : action.Fields()) {
     const bool is_data = tag.starts_with("file ") || tag.starts_with("object ");
@@ -157,20 +159,27 @@ void Production::Note(const Action& action, const Ran& ran) {
                                ran.untracked, ran.run, ran.earlier});
 }
 
-void Production::Publish() {
+bool Production::is_to_upload() const {
+  return whole_ && !whole_->foreign() && !question_.sharing.location().empty() &&
+         !question_.sharing.read_only();
+}
+
+void Production::Publish(std::function<void()> uploaded) {
   if (!whole_) return;
   // A full disk is no reason to withhold a library that is stored.
   if (!is_stored_) std::ignore = workshop_.store.Keep(wanted_.key.bytes(), *whole_, requester_.op);
-  if (!question_.sharing.location().empty() && !whole_->foreign()) {
+  if (is_to_upload()) {
     workshop_.cluster.Upload(question_.sharing, wanted_, *whole_, /*is_new=*/!is_stored_,
-                             std::move(claim_));
+                             std::move(claim_), std::move(uploaded));
   }
 }
 
-std::optional<History::Build> Production::TakeAccount() {
-  if (account_.evidence.empty() && report_.outcome() != v1::OUTCOME_FETCHED) return std::nullopt;
+std::optional<History::Build> Production::TakeAccount(const std::string& error) {
+  if (error.empty() && account_.evidence.empty() && report_.outcome() != v1::OUTCOME_FETCHED)
+    return std::nullopt;
   account_.report.set_op(requester_.op);
-  account_.report.set_outcome(failed_ ? v1::OUTCOME_FAILED : report_.outcome());
+  account_.report.set_outcome(failed_ || !error.empty() ? v1::OUTCOME_FAILED : report_.outcome());
+  if (!failed_) account_.report.set_error(ValidUtf8(error));
   account_.report.set_time(WallSeconds());
   account_.report.set_seconds(
       std::chrono::duration<double>(Clock::now() - requester_.since).count());

@@ -31,7 +31,8 @@ class Production {
                                                      const Finish& finish, Survey& survey);
 
   // Stores and uploads the result, once its inputs are known to have held.
-  void Publish();
+  void Publish(std::function<void()> uploaded);
+  bool is_to_upload() const;
 
   // What the result rests on, with the probes that Note() was given.
   const std::vector<Ran>& ran() const { return ran_; }
@@ -39,8 +40,8 @@ class Production {
 
   // The outcome, commands, warnings and notes.
   const v1::Result& report() const { return report_; }
-  // Nothing if no command ran and nothing was fetched.
-  std::optional<History::Build> TakeAccount();
+  // Nothing if no command ran, nothing was fetched, and there is no `error`.
+  std::optional<History::Build> TakeAccount(const std::string& error);
 
  private:
   std::optional<records::Run> Find(const PlanKey& key, const std::vector<Action>& compiles,

@@ -70,7 +70,8 @@ Result<Question> Question::From(Method method, v1::BuildRequest request) {
   key.Field("target", request.target().SerializeAsString()).Field("libstdc++", request.libstdcxx());
   // So an op that was built without a tier is uploaded when first asked for with one.
   key.Field("tier", WithoutPassword(question.sharing.location()))
-      .Field("key", question.sharing.signing_key());
+      .Field("key", question.sharing.signing_key())
+      .Field("read-only", question.sharing.read_only() ? "1" : "");
   question.memo_key = key.Finish();
   question.request = std::move(request);
   return question;

@@ -72,13 +72,17 @@ std::optional<Scheduler::Grant> Scheduler::Admit(const Need& need) {
   int busy = 0;
   int busy_here = 0;
   int waiting = 0;
+  bool warming = false;
   for (const Job& job : jobs_) {
     if (job.need.priority == Priority::kIdle) continue;
+    warming = warming || (job.grant && job.need.priority == Priority::kAhead);
+    // A rank takes the cores of `opkiln warm`, whose compilers run nicely.
+    if (job.need.priority > need.priority) continue;
     waiting += job.grant ? 0 : 1;
     busy += job.grant ? job.grant->cores : 0;
     busy_here += job.grant && Overlap(job.need.cpus, need.cpus) ? job.grant->cores : 0;
   }
-  budget_ = busy == 0 ? room.memory : std::max(budget_, room.memory);
+  budget_ = busy == 0 && !warming ? room.memory : std::max(budget_, room.memory);
   const uint64_t free_memory = std::min(room.memory, budget_ - std::min(budget_, Promised()));
   if (need.priority == Priority::kIdle) {
     short_of_memory_ = false;
@@ -94,7 +98,9 @@ std::optional<Scheduler::Grant> Scheduler::Admit(const Need& need) {
       static_cast<int>(std::min<uint64_t>({free_memory / memory, room.processes / kProcessesPerCore,
                                            static_cast<uint64_t>(std::max(free_cores, 0))}));
   if (free_cores >= least && free_memory < (least * memory) + kSpareMemory) short_of_memory_ = true;
-  if (busy > 0 && fitting < least) return std::nullopt;
+  if (need.priority == Priority::kRank)
+    rank_is_blocked_ = warming && free_cores >= least && fitting < least;
+  if ((busy > 0 || warming) && fitting < least) return std::nullopt;
 
   // Cores that others wait for are worth more to them than to a second thread.
   Grant grant{.cores = std::max(least, std::min(need.useful_cores, fitting - (waiting - 1)))};
@@ -106,8 +112,9 @@ std::optional<Scheduler::Grant> Scheduler::Admit(const Need& need) {
   return grant;
 }
 
-bool Scheduler::IdleWorkMustYield() {
+bool Scheduler::MustYield(Priority priority) {
   const std::scoped_lock lock(mutex_);
+  if (priority != Priority::kIdle) return priority == Priority::kAhead && rank_is_blocked_;
   return short_of_memory_ || measure_().memory < kSpareMemory;
 }
 

@@ -52,8 +52,8 @@ class Scheduler {
   // Waits for its turn. Null when `cancelled`, and for idle work without room.
   std::shared_ptr<const Grant> Acquire(Need need, const std::function<bool()>& cancelled);
 
-  // Whether idle work should end now.
-  bool IdleWorkMustYield();
+  // Whether running work of that priority should end now, for lack of memory.
+  bool MustYield(Priority priority);
   int cores() const { return measure_().cores; }
 
  private:
@@ -72,6 +72,7 @@ class Scheduler {
   std::list<Job> jobs_;  // Running and waiting, in order of arrival.
   uint64_t budget_ = 0;
   bool short_of_memory_ = false;
+  bool rank_is_blocked_ = false;
 };
 
 }  // namespace opkiln

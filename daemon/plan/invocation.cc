@@ -26,7 +26,7 @@ bool Uncaches(const Option& option) {
          std::ranges::any_of(
              Split("-save-temps --save-temps -keep --keep -gsplit-dwarf --coverage -coverage "
                    "-fprofile -ftest-coverage "
-                   "-fauto-profile -fbranch-probabilities -fmodule -Wp,-M -MJ --output -o",
+                   "-fauto-profile -fbranch-probabilities -fmodule -Wp,-M -Wa,-a -MJ --output -o",
                    " "),
              [&](std::string_view start) {
                return option.meaning != Meaning::kOutput && !option.name.starts_with("-opt") &&
@@ -95,6 +95,13 @@ Result<Invocation> ParseInvocation(const Strings& argv) {
       call.options.push_back(std::move(option));
     }
   }
+  // Anywhere but among the include folders, its name may reach the object.
+  const auto keeps_name = [&](const Option& option) {
+    return option.meaning != Meaning::kIncludeDir && option.meaning != Meaning::kSystemIncludeDir &&
+           (option.name + option.value).contains(call.movable_folder);
+  };
+  if (std::ranges::any_of(call.options, keeps_name) || call.compiler.contains(call.movable_folder))
+    call.movable_folder.clear();
   if (call.output.empty()) call.output = WithExtension(BaseName(call.source), ".o");
   if (!compiles || call.source.empty() || call.output == "-" || call.output.starts_with("/dev/") ||
       call.dependency_output == "-" || (!wants_dependencies && !call.dependency_output.empty())) {

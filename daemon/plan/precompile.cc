@@ -58,7 +58,12 @@ std::optional<HeaderPlan> PlanHeader(const Action& compile, const TextOf& text_o
   const std::optional<Prefix> prefix =
       FindPrefix(source.value_or(""), input.in_scratch ? "" : std::string(DirName(input.text)),
                  own_dirs, text_at);
-  if (!prefix) return std::nullopt;
+  const auto is_relative = [](const std::string& path) { return !path.starts_with('/'); };
+  // The header is made in another folder.
+  if (!prefix || (prefix->has_own_headers && ((!input.in_scratch && is_relative(input.text)) ||
+                                              std::ranges::any_of(own_dirs, is_relative))))
+    return std::nullopt;
+  if (compile.tool == Action::Tool::kClang && Contains(flags, "-w")) return std::nullopt;
 
   std::erase_if(*options, [&](const Option& option) {
     if (option.meaning == Meaning::kIncludeDir)
@@ -106,7 +111,9 @@ Action WithHeader(Action compile, const Action& make, const records::Blob& heade
     Insert(compile, {"-include", Arg::InScratch(std::string(kPrefixHeader))});
   } else {
     // clang's own check goes by timestamps, and the manifest has made a better one.
-    Insert(compile, {"-Xclang", "-fno-validate-pch", "-include-pch", Arg::InScratch(make.output)});
+    // It keeps no push_macro in a header, and says so at the pop.
+    Insert(compile, {"-Werror=ignored-pragmas", "-Xclang", "-fno-validate-pch", "-include-pch",
+                     Arg::InScratch(make.output)});
   }
   return compile;
 }

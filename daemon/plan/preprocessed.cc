@@ -1,6 +1,7 @@
 #include "daemon/plan/preprocessed.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <vector>
 
@@ -63,6 +64,45 @@ struct Expansion {
 
 }  // namespace
 
+bool LeavesNoState(std::string_view header) {
+  // Each is written without spaces, and counts by its start.
+  struct Stack {
+    std::string_view push, pop, inside;
+    int depth = 0;
+  };
+  auto stacks =
+      std::to_array<Stack>({{"GCCdiagnosticpush", "GCCdiagnosticpop", "GCCdiagnostic"},
+                            {"clangdiagnosticpush", "clangdiagnosticpop", "clangdiagnostic"},
+                            {"GCCvisibilitypush", "GCCvisibilitypop", ""},
+                            {"GCCpush_options", "GCCpop_options", "GCCtarget GCCoptimize"},
+                            {"clangattributepush", "clangattributepop", ""},
+                            {"pack(push", "pack(pop", "pack("}});
+  // These end with the next statement, or do nothing in g++ and clang.
+  constexpr std::string_view kLocal =
+      "once GCCsystem_header GCCunroll GCCivdep GCCwarning clangloop unroll nounroll message "
+      "warning( region endregion "
+      "ompparallel ompfor ompsimd ompatomic ompcritical ompsingle ompbarrier ompdeclaresimd "
+      "ompdeclarereduction";
+  for (size_t at = 0; (at = header.find("#pragma ", at)) != std::string_view::npos; ++at) {
+    const std::string pragma = Replaced(After(header.substr(at), "#pragma "), " ", "");
+    const auto is = [&](std::string_view starts) {
+      return std::ranges::any_of(Split(starts, " "),
+                                 [&](auto start) { return pragma.starts_with(start); });
+    };
+    const auto stack = std::ranges::find_if(
+        stacks, [&](const Stack& s) { return is(s.push) || is(s.pop) || is(s.inside); });
+    if (stack == stacks.end()) {
+      if (!is(kLocal)) return false;
+      continue;
+    }
+    // clang keeps one stack for both spellings.
+    int& depth = (stack == &stacks[1] ? stacks[0] : *stack).depth;
+    if (!is(stack->push) && depth == 0) return false;
+    depth += static_cast<int>(is(stack->push)) - static_cast<int>(is(stack->pop));
+  }
+  return std::ranges::all_of(stacks, [](const Stack& stack) { return stack.depth == 0; });
+}
+
 bool MeansTheSame(std::string_view plain, std::string_view header, std::string_view forced) {
   Expansion wanted;
   wanted.Read(plain, /*after_header=*/false);
@@ -71,7 +111,8 @@ bool MeansTheSame(std::string_view plain, std::string_view header, std::string_v
   got.Read(forced, /*after_header=*/true);
   wanted.SortMacros();
   got.SortMacros();
-  return !wanted.code.empty() && wanted.code == got.code && wanted.macros == got.macros;
+  return !wanted.code.empty() && LeavesNoState(header) && wanted.code == got.code &&
+         wanted.macros == got.macros;
 }
 
 }  // namespace opkiln

@@ -16,6 +16,10 @@ namespace opkiln {
 // The name of the header that is precompiled, in a scratch folder.
 inline constexpr std::string_view kPrefixHeader = "opkiln_prefix.h";
 
+// Whether a preprocessed header leaves no pragma in force, such as a packing or a
+// visibility. Compilers do not restore all of those from a precompiled header.
+bool LeavesNoState(std::string_view header);
+
 // Each is the output of `-E -dD`: of the source by itself, of the header under
 // its own flags, and of the source with the header forced on it.
 bool MeansTheSame(std::string_view plain, std::string_view header, std::string_view forced);

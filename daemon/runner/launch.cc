@@ -80,6 +80,7 @@ Result<Launched> Launch(const Action& action, const Environment& environment,
 
   job.mutable_cpus()->Assign(placement.cpus.begin(), placement.cpus.end());
   job.set_idle(placement.idle);
+  job.set_nice(placement.nice);
   const std::string job_path = scratch.folder() + std::string(kJobSuffix);
   const std::string report_path = scratch.folder() + std::string(kReportSuffix);
   TRY(WriteFile(job_path, job.SerializeAsString()));

@@ -43,6 +43,7 @@ struct Launched {
 struct Placement {
   std::vector<int> cpus;  // The daemon's own when empty.
   bool idle = false;
+  bool nice = false;
 };
 
 // Runs the action under opkiln-runner, with PATH and LD_LIBRARY_PATH from

@@ -26,11 +26,12 @@ void TakePlace(const records::RunnerJob& job) {
   for (const int cpu : job.cpus()) CPU_SET_S(cpu, sizeof(cpus), cpus.data());
   if (!job.cpus().empty()) sched_setaffinity(0, sizeof(cpus), cpus.data());
   const sched_param none{};
-  if (!job.idle()) return;
   // The disk's idle class comes with it.
-  sched_setscheduler(0, SCHED_IDLE, &none);
+  if (job.idle()) sched_setscheduler(0, SCHED_IDLE, &none);
+  if (job.nice()) setpriority(PRIO_PROCESS, 0, 15);
   // With autogroups, the kernel shares cores among sessions first, and this is one.
-  std::ignore = WriteFile("/proc/self/autogroup", "19");
+  if (job.idle() || job.nice())
+    std::ignore = WriteFile("/proc/self/autogroup", job.idle() ? "19" : "15");
 }
 
 [[noreturn]] void Exec(const records::RunnerJob& job, const Strings& more_environment) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <string>
 #include <string_view>
@@ -61,16 +62,17 @@ Result<v1::Result> Export(const v1::Transfer& transfer, const Keys& keys, Store&
     wanted.insert(used.begin(), used.end());
   }
   std::vector<std::pair<std::string, records::ActionRecord>> chosen;
-  store.index().ForEach<records::ActionRecord>([&](std::string_view key,
-                                                   const records::ActionRecord& record) {
-    for (const records::Run& run : record.runs()) {
-      const bool by_name =
-          Contains(transfer.names(), record.op()) && &run == &record.runs(0) && !run.key().empty();
-      if (!(by_name || wanted.contains(run.key())) || !store.blobs().Touch(run.output())) continue;
-      chosen.emplace_back(key, records::ActionRecord()).second.set_op(record.op());
-      *chosen.back().second.add_runs() = run;
-    }
-  });
+  store.index().ForEach<records::ActionRecord>(
+      [&](std::string_view key, const records::ActionRecord& record) {
+        // Oldest first, as they are to be kept again. Any of them may be the one in use.
+        for (const records::Run& run : std::views::reverse(record.runs())) {
+          const bool by_name = Contains(transfer.names(), record.op()) && !run.key().empty();
+          if (!(by_name || wanted.contains(run.key())) || !store.blobs().Touch(run.output()))
+            continue;
+          chosen.emplace_back(key, records::ActionRecord()).second.set_op(record.op());
+          *chosen.back().second.add_runs() = run;
+        }
+      });
 
   v1::Result result;
   records::Bundle bundle;

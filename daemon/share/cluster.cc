@@ -19,7 +19,7 @@ namespace {
 constexpr auto kLeaseTime = 6s;
 // A build that fails ends its lease too, and is not worth trying on each node in turn.
 constexpr size_t kMaxBuildersWaitedFor = 3;
-constexpr size_t kMaxManifestsTried = 8;
+constexpr size_t kMaxManifestsTried = 64;
 // An upload holds up no rank, so it gets this many timeouts.
 constexpr int kUploadTimeouts = 3;
 
@@ -79,8 +79,8 @@ std::shared_ptr<TierHealth> Cluster::HealthOf(const v1::Sharing& sharing) {
   return health;
 }
 
-Result<Keys> Cluster::KeysFor(const v1::Sharing& sharing, Strings& notes) {
-  Keys keys = TRY(Keys::Load(sharing.signing_key(), sharing.trusted_keys()));
+Result<Keys> Cluster::KeysFor(const v1::Sharing& sharing, bool to_sign, Strings& notes) {
+  Keys keys = TRY(Keys::Load(sharing.signing_key(), sharing.trusted_keys(), to_sign));
   if (const std::string note = keys.is_new() ? note_on_key_(sharing.signing_key()) : "";
       !note.empty())
     notes.push_back(note);
@@ -91,7 +91,7 @@ Fetched Cluster::Fetch(const v1::Sharing& sharing, const Wanted& wanted, Activit
                        const std::function<bool()>& cancelled) {
   Fetched fetched;
   Session session(sharing, HealthOf(sharing));
-  if (session.health().IsDown()) return fetched;
+  if (session.health().IsDown(/*for_writes=*/false)) return fetched;
   const Result<> done = Negotiate(session, wanted, activity, cancelled, fetched);
   if (!done && done.error().code == Code::kUnavailable) {
     fetched.notes.push_back("building without the shared tier " +
@@ -110,7 +110,7 @@ Result<> Cluster::Negotiate(Session& session, const Wanted& wanted, Activity& ac
     fetched.notes.push_back(note);
   std::set<Digest> seen;
   TRY(TryOffers(session, keys, wanted, seen, fetched));
-  if (fetched.run || sharing.read_only()) return {};
+  if (fetched.run || sharing.read_only() || session.health().IsDown(/*for_writes=*/true)) return {};
 
   // Only a node with the same key is sure to sign what this one trusts.
   const std::string lease = Hex(Hasher()
@@ -173,8 +173,7 @@ Result<int> Cluster::TryOffers(Session& session, const Keys& keys, const Wanted&
 }
 
 void Cluster::Upload(const v1::Sharing& sharing, Wanted wanted, records::Run run, bool is_new,
-                     std::shared_ptr<Claim> claim) {
-  if (sharing.read_only()) return;
+                     std::shared_ptr<Claim> claim, std::function<void()> uploaded) {
   const std::shared_ptr<TierHealth> health = HealthOf(sharing);
   const auto count = [health](int change) {
     health->Update([&](v1::TierStatus& status) {
@@ -185,15 +184,22 @@ void Cluster::Upload(const v1::Sharing& sharing, Wanted wanted, records::Run run
   wanted.fits = nullptr;
   const std::scoped_lock lock(mutex_);
   uploads_.emplace_back([=, this, lease = store_.Hold(), wanted = std::move(wanted),
-                         run = std::move(run), claim = std::move(claim)] {
+                         run = std::move(run), claim = std::move(claim),
+                         uploaded = std::move(uploaded)] {
     Session session(sharing, health);
     session.Allow(kUploadTimeouts);
     const Result<> sent = Send(session, wanted, run, is_new);
     if (!sent && sent.error().code != Code::kUnavailable)
       health->Ignored(wanted.op + " was not uploaded: " + sent.error().message);
+    if (sent || sent.error().code != Code::kUnavailable) uploaded();
     count(-1);
   });
   changed_.notify_all();
+}
+
+bool Cluster::WouldUploadNow(const v1::Sharing& sharing) {
+  const std::shared_ptr<TierHealth> health = HealthOf(sharing);
+  return !health->IsDown(/*for_writes=*/true) && health->Snapshot().uploads_pending() == 0;
 }
 
 Result<> Cluster::Send(Session& session, const Wanted& wanted, const records::Run& run,

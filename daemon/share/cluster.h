@@ -51,14 +51,16 @@ class Cluster {
                 const std::function<bool()>& cancelled);
 
   // Queues an upload, and ends the claim after it. A run that is not new is sent only
-  // if the tier lacks it.
+  // if the tier lacks it. `uploaded` is called unless it is worth another try.
   void Upload(const v1::Sharing& sharing, Wanted wanted, records::Run run, bool is_new,
-              std::shared_ptr<Claim> claim);
+              std::shared_ptr<Claim> claim, std::function<void()> uploaded);
+  // Whether the tier takes uploads, and none is queued.
+  bool WouldUploadNow(const v1::Sharing& sharing);
   // Waits for the uploads, each of which is bounded in time.
   void Flush();
 
   // Loads the keys, and says in `notes` if a new one will not last.
-  Result<Keys> KeysFor(const v1::Sharing& sharing, Strings& notes);
+  Result<Keys> KeysFor(const v1::Sharing& sharing, bool to_sign, Strings& notes);
   void Describe(v1::Status& status);
 
  private:

@@ -79,9 +79,10 @@ Result<Strings> ParseTrusted(std::string_view list) {
 
 }  // namespace
 
-Result<Keys> Keys::Load(const std::string& path, std::string_view trusted) {
+Result<Keys> Keys::Load(const std::string& path, std::string_view trusted, bool to_sign) {
   Keys keys;
   keys.trusted_ = TRY(ParseTrusted(trusted));
+  if (!to_sign && access(path.c_str(), F_OK) != 0) return keys;
   if (path.empty())
     return Fail(Code::kInvalid,
                 "there is no place for a signing key; set HOME or OPKILN_SIGNING_KEY");
@@ -93,7 +94,7 @@ Result<Keys> Keys::Load(const std::string& path, std::string_view trusted) {
     keys.is_new_ = *created;
   }
   if (struct stat info{};
-      stat(path.c_str(), &info) == 0 && (info.st_mode & (S_IWGRP | S_IRWXO)) != 0) {
+      stat(path.c_str(), &info) == 0 && (info.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
     return Fail(Code::kInvalid, "other users can read or replace " + path +
                                     ", and so sign code for your jobs; run chmod 600 on it");
   }

@@ -16,9 +16,9 @@ namespace opkiln {
 // A user's Ed25519 key, and the public keys whose offers that user takes.
 class Keys {
  public:
-  // Makes the key at `path` if there is none; of nodes that race to, one wins.
+  // `to_sign` makes the key at `path` if there is none; of nodes that race to, one wins.
   // `trusted` is a list of public keys, and of files that hold one on each line.
-  static Result<Keys> Load(const std::string& path, std::string_view trusted);
+  static Result<Keys> Load(const std::string& path, std::string_view trusted, bool to_sign);
 
   // Whether Load() made it.
   bool is_new() const { return is_new_; }

@@ -1,18 +1,20 @@
-#include <hiredis/hiredis.h>
-#ifdef OPKILN_REDIS_TLS
-#include <hiredis/hiredis_ssl.h>
-#include <openssl/ssl.h>
-#endif
+// hiredis connects, encodes and parses. The bytes go through OpenSSL, since neither
+// Debian nor conda-forge builds hiredis with TLS.
 
 #include <fcntl.h>
+#include <hiredis/hiredis.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/url/parse.hpp>
 #include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "daemon/share/tier.h"
@@ -20,6 +22,7 @@
 namespace opkiln {
 namespace {
 
+constexpr size_t kMaxReplyBytes = 600 << 20;
 constexpr std::string_view kPrefix = "opkiln:1:";
 constexpr std::string_view kLease =
     "local holder = redis.call('GET', KEYS[1]) "
@@ -43,6 +46,9 @@ class Redis final : public Tier {
 
   Result<> PutOffer(const std::string& family, const std::string& name,
                     std::string_view offer) override {
+    // A family in use never expires, so one that has grown full starts anew.
+    if (std::cmp_greater_equal(TRY(Call({"HLEN", Key("offers:", family)}))->integer, kMaxOffers))
+      TRY(Call({"DEL", Key("offers:", family)}));
     TRY(Call({"HSET", Key("offers:", family), name, offer}));
     if (sharing_.max_age_seconds() > 0)
       TRY(Call({"EXPIRE", Key("offers:", family), std::to_string(sharing_.max_age_seconds())}));
@@ -97,10 +103,27 @@ class Redis final : public Tier {
           word.data());  // NOLINT(bugprone-suspicious-stringview-data-usage): with its size.
       sizes.push_back(word.size());
     }
-    Reply reply(static_cast<redisReply*>(redisCommandArgv(
-                    context_.get(), static_cast<int>(words.size()), texts.data(), sizes.data())),
-                freeReplyObject);
-    if (!reply) return Fail(Code::kSystem, context_->errstr);
+    char* command = nullptr;
+    const auto size = redisFormatCommandArgv(&command, static_cast<int>(words.size()), texts.data(),
+                                             sizes.data());
+    const std::unique_ptr<char, decltype(&redisFreeCommand)> owner(command, redisFreeCommand);
+    const auto lost = [] {
+      return Fail(Code::kSystem, "the server closed the connection, or stopped answering");
+    };
+    for (size_t sent = 0, count = 0; std::cmp_less(sent, size); sent += count) {
+      if (BIO_write_ex(stream_.get(), command + sent, size - sent, &count) != 1) return lost();
+    }
+    void* parsed = nullptr;
+    std::array<char, 65536> buffer;
+    for (size_t received = 0, count = 0; parsed == nullptr; received += count) {
+      if (BIO_read_ex(stream_.get(), buffer.data(), buffer.size(), &count) != 1) return lost();
+      if (received > kMaxReplyBytes ||
+          redisReaderFeed(context_->reader, buffer.data(), count) != REDIS_OK ||
+          redisReaderGetReply(context_->reader, &parsed) != REDIS_OK) {
+        return Fail(Code::kSystem, "its answer is not one of Redis's");
+      }
+    }
+    Reply reply(static_cast<redisReply*>(parsed), freeReplyObject);
     if (reply->type != REDIS_REPLY_ERROR) return reply;
     // A server may quote the command back.
     return Fail(Code::kSystem, words[0] == "AUTH"
@@ -118,6 +141,7 @@ class Redis final : public Tier {
       return Fail(Code::kSystem, context_ ? context_->errstr : "out of memory");
     fcntl(context_->fd, F_SETFD, FD_CLOEXEC);
     redisSetTimeout(context_.get(), timeout);
+    stream_.reset(BIO_new_socket(context_->fd, BIO_NOCLOSE));
     if (address.tls) TRY(StartTls(address.host));
     if (!address.password.empty()) {
       TRY(address.user.empty() ? Send({"AUTH", address.password})
@@ -127,8 +151,6 @@ class Redis final : public Tier {
     return {};
   }
 
-#ifdef OPKILN_REDIS_TLS
-  // By hand, since hiredis's own context does not check the host's name.
   Result<> StartTls(const std::string& host) {
     const std::unique_ptr<SSL_CTX, decltype(&SSL_CTX_free)> tls(SSL_CTX_new(TLS_client_method()),
                                                                 SSL_CTX_free);
@@ -141,22 +163,24 @@ class Redis final : public Tier {
     } else if (SSL_CTX_load_verify_file(tls.get(), sharing_.ca_file().c_str()) != 1) {
       return Fail(Code::kInvalid, "cannot read the certificates in " + sharing_.ca_file());
     }
-    SSL* session = SSL_new(tls.get());
+    stream_.reset(BIO_push(BIO_new_ssl(tls.get(), /*client=*/1), stream_.release()));
+    SSL* session = nullptr;
+    BIO_get_ssl(stream_.get(), &session);
     SSL_set1_host(session, host.c_str());
     SSL_set_tlsext_host_name(session, host.c_str());
-    if (redisInitiateSSL(context_.get(), session) == REDIS_OK) return {};
-    SSL_free(session);
-    return Fail(Code::kSystem, context_->errstr);
+    if (BIO_do_handshake(stream_.get()) > 0) return {};
+    ERR_clear_error();
+    const auto verdict = SSL_get_verify_result(session);
+    return Fail(Code::kSystem, verdict == X509_V_OK
+                                   ? "the TLS handshake failed; does that port speak TLS?"
+                                   : std::string("its certificate is refused: ") +
+                                         X509_verify_cert_error_string(verdict) +
+                                         "; see shared_ca_file");
   }
-#else
-  static Result<> StartTls(const std::string& /*host*/) {
-    return Fail(Code::kInvalid,
-                "this opkiln was built with a hiredis that has no TLS; install the wheel");
-  }
-#endif
 
   const v1::Sharing sharing_;
   std::unique_ptr<redisContext, decltype(&redisFree)> context_{nullptr, redisFree};
+  std::unique_ptr<BIO, decltype(&BIO_free_all)> stream_{nullptr, BIO_free_all};
 };
 
 }  // namespace

@@ -27,9 +27,9 @@ TierHealth::TierHealth(const std::string& location) {
   status_.set_location(WithoutPassword(location));
 }
 
-bool TierHealth::IsDown() const {
+bool TierHealth::IsDown(bool for_writes) const {
   const std::scoped_lock lock(mutex_);
-  return steady_clock::now() < down_until_;
+  return steady_clock::now() < (for_writes ? unwritable_until_ : down_until_);
 }
 
 void TierHealth::Update(const std::function<void(v1::TierStatus&)>& change) {
@@ -37,12 +37,13 @@ void TierHealth::Update(const std::function<void(v1::TierStatus&)>& change) {
   change(status_);
 }
 
-void TierHealth::Failed(const std::string& why) {
+void TierHealth::Failed(const std::string& why, bool only_writes) {
   const std::scoped_lock lock(mutex_);
   spdlog::warn("the shared tier {}: {}", Printable(status_.location()), Printable(why));
   status_.set_errors(status_.errors() + 1);
   status_.set_last_error(ValidUtf8(why));
-  down_until_ = steady_clock::now() + kRest;
+  unwritable_until_ = steady_clock::now() + kRest;
+  if (!only_writes) down_until_ = unwritable_until_;
 }
 
 void TierHealth::Ignored(const std::string& why) {
@@ -70,8 +71,8 @@ void Session::Allow(int times) {
 }
 
 template <typename T>
-Result<T> Session::Call(std::function<Result<T>(Tier&)> call) {
-  if (!tier_ || health_->IsDown())
+Result<T> Session::Call(bool writes, std::function<Result<T>(Tier&)> call) {
+  if (!tier_ || health_->IsDown(writes))
     return Fail(Code::kUnavailable, health_->Snapshot().last_error());
   std::packaged_task<Result<T>()> task(
       [tier = tier_, call = std::move(call)] { return call(*tier); });
@@ -80,11 +81,12 @@ Result<T> Session::Call(std::function<Result<T>(Tier&)> call) {
   Result<T> result = Fail(Code::kSystem, "it did not answer within " +
                                              std::to_string(sharing_.timeout_seconds()) + " s");
   if (!StartDetached(std::move(task))) return Fail(Code::kUnavailable, "cannot start a thread");
-  if (done.wait_for(budget_) == std::future_status::ready) result = done.get();
+  const bool answered = done.wait_for(budget_) == std::future_status::ready;
+  if (answered) result = done.get();
   budget_ -= steady_clock::now() - began;
   if (result) return result;
   tier_.reset();
-  health_->Failed(result.error().message);
+  health_->Failed(result.error().message, writes && answered);
   return Fail(Code::kUnavailable, result.error().message);
 }
 
@@ -98,32 +100,35 @@ void Session::Count(size_t bytes_in, size_t bytes_out) {
 
 Result<Keys> Session::LoadKeys() {
   // The key lies in a home folder, which can hang like any shared folder.
-  return Call<Keys>([sharing = sharing_](Tier&) {
-    return Keys::Load(sharing.signing_key(), sharing.trusted_keys());
+  return Call<Keys>(/*writes=*/false, [sharing = sharing_](Tier&) {
+    return Keys::Load(sharing.signing_key(), sharing.trusted_keys(),
+                      /*to_sign=*/!sharing.read_only());
   });
 }
 
 Result<Strings> Session::Offers(const std::string& family) {
-  Strings offers = TRY(Call<Strings>([=](Tier& tier) { return tier.Offers(family); }));
+  Strings offers =
+      TRY(Call<Strings>(/*writes=*/false, [=](Tier& tier) { return tier.Offers(family); }));
   Count(Join(offers, "").size(), 0);
   return offers;
 }
 
 Result<std::optional<std::string>> Session::Get(const std::string& name, size_t limit) {
-  std::optional<std::string> blob =
-      TRY(Call<std::optional<std::string>>([=](Tier& tier) { return tier.Get(name, limit); }));
+  std::optional<std::string> blob = TRY(Call<std::optional<std::string>>(
+      /*writes=*/false, [=](Tier& tier) { return tier.Get(name, limit); }));
   Count(blob ? blob->size() : 0, 0);
   return blob;
 }
 
 Result<> Session::Put(const std::string& name, std::string blob) {
   Count(0, blob.size());
-  return Call<void>([name, blob = std::move(blob)](Tier& tier) { return tier.Put(name, blob); });
+  return Call<void>(/*writes=*/true,
+                    [name, blob = std::move(blob)](Tier& tier) { return tier.Put(name, blob); });
 }
 
 Result<> Session::PutOffer(const std::string& family, const std::string& name, std::string offer) {
   Count(0, offer.size());
-  return Call<void>([family, name, offer = std::move(offer)](Tier& tier) {
+  return Call<void>(/*writes=*/true, [family, name, offer = std::move(offer)](Tier& tier) {
     return tier.PutOffer(family, name, offer);
   });
 }
@@ -132,13 +137,14 @@ Result<std::string> Session::Lease(const std::string& name, const std::string& t
                                    std::chrono::seconds time) {
   if (sharing_.location().starts_with('/')) return token;
   Count(0, 0);
-  return Call<std::string>([=](Tier& tier) { return tier.Lease(name, token, time); });
+  return Call<std::string>(/*writes=*/true,
+                           [=](Tier& tier) { return tier.Lease(name, token, time); });
 }
 
 void Session::Release(const std::string& name, const std::string& token) {
   if (sharing_.location().starts_with('/')) return;
   Count(0, 0);
-  std::ignore = Call<void>([=](Tier& tier) { return tier.Release(name, token); });
+  std::ignore = Call<void>(/*writes=*/true, [=](Tier& tier) { return tier.Release(name, token); });
 }
 
 void Session::Prune() {

@@ -21,9 +21,10 @@ class TierHealth {
 
   explicit TierHealth(const std::string& location);
 
-  bool IsDown() const;
+  bool IsDown(bool for_writes) const;
   void Update(const std::function<void(v1::TierStatus&)>& change);
-  void Failed(const std::string& why);
+  // A tier that refuses a write, as a full one does, may still be read.
+  void Failed(const std::string& why, bool only_writes);
   // An entry was untrusted, damaged or incomplete.
   void Ignored(const std::string& why);
   v1::TierStatus Snapshot() const;
@@ -32,6 +33,7 @@ class TierHealth {
   mutable std::mutex mutex_;
   v1::TierStatus status_;
   std::chrono::steady_clock::time_point down_until_;
+  std::chrono::steady_clock::time_point unwritable_until_;
 };
 
 // One request's use of a tier, within a budget of time.
@@ -60,7 +62,7 @@ class Session {
 
  private:
   template <typename T>
-  Result<T> Call(std::function<Result<T>(Tier&)> call);
+  Result<T> Call(bool writes, std::function<Result<T>(Tier&)> call);
   void Count(size_t bytes_in, size_t bytes_out);
 
   const v1::Sharing sharing_;

@@ -39,6 +39,7 @@ constexpr const char* kSchema = R"(
 )";
 static_assert(v1::OUTCOME_BUILT == 2);
 
+constexpr size_t kMaxKeptForLater = 10'000;
 constexpr int kMaxRows = 500'000;
 // How far back the nearest earlier build is looked for.
 constexpr int kBuildsCompared = 16;
@@ -156,7 +157,7 @@ void History::Read(const std::function<void(SQLite::Database&)>& work) {
   WithDatabase(work);
 }
 
-void History::WithDatabase(const std::function<void(SQLite::Database&)>& work) {
+bool History::WithDatabase(const std::function<void(SQLite::Database&)>& work) {
   for (int attempt = 0; attempt < 2; ++attempt) {
     try {
       if (!database_) {
@@ -164,14 +165,17 @@ void History::WithDatabase(const std::function<void(SQLite::Database&)>& work) {
             path_, SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE, /*busy timeout in ms=*/1000);
         database_->exec(kSchema);
       }
-      return work(*database_);
+      work(*database_);
+      return true;
     } catch (const SQLite::Exception& error) {
       spdlog::warn("history {}: {}", path_, error.what());
       database_.reset();
-      if (error.getErrorCode() != SQLITE_CORRUPT && error.getErrorCode() != SQLITE_NOTADB) return;
+      if (error.getErrorCode() != SQLITE_CORRUPT && error.getErrorCode() != SQLITE_NOTADB)
+        return error.getErrorCode() != SQLITE_BUSY;
       for (const char* suffix : {"", "-wal", "-shm"}) RemoveTree(path_ + suffix);
     }
   }
+  return true;
 }
 
 void History::WriteQueued() {
@@ -184,8 +188,8 @@ void History::WriteQueued() {
     builds.swap(builds_);
   }
   if (events.empty() && builds.empty()) return;
-  WithDatabase([&](SQLite::Database& database) {
-    SQLite::Transaction transaction(database);
+  const bool settled = WithDatabase([&](SQLite::Database& database) {
+    SQLite::Transaction transaction(database, SQLite::TransactionBehavior::IMMEDIATE);
     SQLite::Statement insert(database, "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?)");
     for (const Event& event : events) {
       insert.bind(1, event.time);
@@ -205,6 +209,11 @@ void History::WriteQueued() {
     }
     transaction.commit();
   });
+  const std::scoped_lock lock(queue_mutex_);
+  if (settled || events.size() + builds.size() > kMaxKeptForLater) return;
+  queue_.insert(queue_.begin(), events.begin(), events.end());
+  builds_.insert(builds_.begin(), builds.begin(), builds.end());
+  queued_.notify_one();
 }
 
 v1::BuildReport History::LastBuild(const v1::HistoryQuery& query) {
@@ -212,7 +221,11 @@ v1::BuildReport History::LastBuild(const v1::HistoryQuery& query) {
   Read([&](SQLite::Database& database) {
     for (v1::BuildReport& report : LatestBuilds(query, 1, database)) last = std::move(report);
   });
-  for (v1::CommandReport& command : *last.mutable_commands()) command.clear_fields();
+  for (v1::CommandReport& command : *last.mutable_commands()) {
+    command.clear_fields();
+    command.clear_manifest();
+    command.clear_source();
+  }
   return last;
 }
 

@@ -62,7 +62,8 @@ class History {
   void Write(Build& build, SQLite::Database& database);
   // After what is queued.
   void Read(const std::function<void(SQLite::Database&)>& work);
-  void WithDatabase(const std::function<void(SQLite::Database&)>& work);
+  // False if another process has it locked.
+  bool WithDatabase(const std::function<void(SQLite::Database&)>& work);
 
   const std::string path_;
   const std::chrono::seconds max_age_;

@@ -29,15 +29,43 @@ Reason ReasonOfInput(const records::Entry& entry, const Evidence& command) {
              : Reason::kHeader;
 }
 
+// Puts an earlier build's paths where the op is now.
+class Move {
+ public:
+  Move() = default;
+  // By the sources' paths, without the end that they share.
+  Move(std::string_view from, std::string_view to) {
+    while (from != to && from.size() > 1 && to.size() > 1 && BaseName(from) == BaseName(to)) {
+      from = DirName(from);
+      to = DirName(to);
+      if (from.size() > 1 && to.size() > 1)
+        std::tie(from_, to_) = std::pair(std::string(from), std::string(to));
+    }
+  }
+
+  std::string operator()(const std::string& text) const {
+    if (from_.empty()) return text;
+    const std::string moved = Replaced(text + "/", from_ + "/", to_ + "/");
+    return moved.substr(0, moved.size() - 1);
+  }
+  std::string Describe() const { return from_.empty() ? "" : to_ + " in place of " + from_; }
+
+ private:
+  std::string from_;
+  std::string to_;
+};
+
 std::optional<Changes> CompareInputs(const records::Run& before, const Evidence& command,
-                                     Index& index) {
+                                     Index& index, const Move& move = {}) {
   const auto old_inputs = index.Get<records::Manifest>(before.manifest());
   const auto new_inputs = index.Get<records::Manifest>(command.run.manifest());
   if (!old_inputs || !new_inputs) return std::nullopt;
   std::multimap<std::string, const records::Entry*> now;
   for (const records::Entry& entry : new_inputs->entries()) now.emplace(entry.path(), &entry);
   Changes changes;
-  for (const records::Entry& was : old_inputs->entries()) {
+  for (records::Entry was : old_inputs->entries()) {
+    was.set_path(move(was.path()));
+    was.set_real_path(move(was.real_path()));
     // An absent path is cut after its first missing name.
     auto [it, end] = now.equal_range(was.path());
     if (was.kind() == records::KIND_ABSENT && it == end)
@@ -81,10 +109,11 @@ Reason ReasonOfField(std::string_view tag, std::string_view value, bool is_progr
   return is_program ? Reason::kToolchain : tag == "directory" ? Reason::kPath : Reason::kFlags;
 }
 
-Changes CompareFields(const v1::CommandReport& before, const v1::CommandReport& now,
-                      const Evidence& command) {
+Changes CompareFields(v1::CommandReport before, const v1::CommandReport& now) {
+  const Move move(before.source(), now.source());
+  for (std::string& field : *before.mutable_fields()) field = move(field);
   std::map<Reason, std::array<Strings, 2>> differing;
-  const std::array sides = {&before, &now};
+  const std::array<const v1::CommandReport*, 2> sides = {&before, &now};
   for (const size_t side : {0, 1}) {
     std::multiset<std::string> others(sides[1 - side]->fields().begin(),
                                       sides[1 - side]->fields().end());
@@ -94,9 +123,6 @@ Changes CompareFields(const v1::CommandReport& before, const v1::CommandReport& 
       std::string value = field.substr(tag.size() + 1);
       Reason reason = ReasonOfField(
           tag, value, sides[side]->fields_size() > 2 && field == sides[side]->fields(2));
-      if (reason == Reason::kFlags && !command.source.empty() &&
-          BaseName(value) == BaseName(command.source))
-        reason = Reason::kPath;
       if (reason == Reason::kEnvironment) value = tag.substr(tag.find(' ') + 1) + "=" + value;
       if (reason == Reason::kCpu) value = value.substr(0, value.find(' ', value.find(' ') + 1));
       if (reason == Reason::kSource && tag.contains(' ') && tag != "scratch argument")
@@ -116,31 +142,51 @@ Changes CompareFields(const v1::CommandReport& before, const v1::CommandReport& 
   }
   if (changes.empty() && !std::ranges::equal(before.fields(), now.fields()))
     changes.emplace(Reason::kFlags, "the flags are in another order");
-  if (changes.empty() && before.exit_code() != 0)
-    changes.emplace(Reason::kRetry,
-                    now.label() + " failed the last time, and a failure is not kept");
+  if (!move.Describe().empty()) changes.emplace(Reason::kPath, move.Describe());
   return changes;
+}
+
+bool KeepNearer(std::optional<Changes>& nearest, std::optional<Changes> other) {
+  const bool nearer = other && (!nearest || other->size() < nearest->size());
+  if (nearer) nearest = std::move(other);
+  return nearer;
 }
 
 Changes ExplainCommand(const v1::CommandReport& now, const Evidence& command,
                        const std::vector<v1::BuildReport>& earlier, Index& index) {
   if (!command.untracked.empty())
     return {{Reason::kUntracked, "it is never kept, since " + command.untracked}};
-  std::optional<Changes> nearest;
-  const auto consider = [&](std::optional<Changes> changes) {
-    if (changes && (!nearest || changes->size() < nearest->size())) nearest = std::move(changes);
-  };
-  // The same command has run before, so it is the files that differ.
-  for (const records::Run& run : command.earlier) consider(CompareInputs(run, command, index));
-  const bool by_inputs = nearest.has_value();
+  const v1::CommandReport* last = nullptr;
+  const v1::CommandReport* most_alike = nullptr;
+  std::optional<Changes> by_fields;
   for (const v1::BuildReport& build : earlier) {
     for (const v1::CommandReport& before : build.commands()) {
-      if (!by_inputs && before.label() == now.label())
-        consider(CompareFields(before, now, command));
+      if (before.label() != now.label()) continue;
+      if (last == nullptr) last = &before;
+      if (KeepNearer(by_fields, CompareFields(before, now))) most_alike = &before;
     }
   }
-  if (!nearest && earlier.empty()) return {{Reason::kFirst, "this node has not built it before"}};
-  if (!nearest) return {{Reason::kSource, now.label() + " is new to the op"}};
+  if (last != nullptr && last->exit_code() != 0 && last->manifest() == now.manifest() &&
+      CompareFields(*last, now).empty()) {
+    return {{Reason::kRetry, now.label() + " failed the last time, and a failure is not kept"}};
+  }
+  // Where the same command has run before, it is the files that differ.
+  std::optional<Changes> nearest;
+  for (const records::Run& run : command.earlier)
+    KeepNearer(nearest, CompareInputs(run, command, index));
+  if (!nearest && by_fields && most_alike != nullptr) {
+    records::Run run;
+    run.set_manifest(most_alike->manifest());
+    nearest = CompareInputs(run, command, index, {most_alike->source(), now.source()})
+                  .value_or(Changes());
+    nearest->merge(*by_fields);
+  }
+  const bool built_before =
+      std::ranges::any_of(earlier, [](const auto& build) { return !build.commands().empty(); });
+  if (!nearest && !built_before)
+    return {{Reason::kFirst, "this node's history has no earlier build of it"}};
+  if (!nearest)
+    return {{Reason::kSource, std::string(After(now.label(), " ")) + " is new to the op"}};
   if (nearest->empty())
     return {{Reason::kEvicted, "the earlier result was evicted, forgotten or damaged"}};
   return *nearest;

@@ -16,8 +16,6 @@ namespace opkiln {
 
 // The names that `status`, `why` and the metrics use, most telling first.
 enum class Reason : uint8_t {
-  kPath,
-  kFirst,
   kGpu,
   kCpu,
   kToolchain,
@@ -28,11 +26,13 @@ enum class Reason : uint8_t {
   kLibrary,
   kRetry,
   kUntracked,
+  kPath,
+  kFirst,
   kEvicted
 };
 inline constexpr auto kReasonNames = std::to_array<std::string_view>(
-    {"path", "first", "gpu", "cpu", "toolchain", "flags", "environment", "source", "header",
-     "library", "retry", "untracked", "evicted"});
+    {"gpu", "cpu", "toolchain", "flags", "environment", "source", "header", "library", "retry",
+     "untracked", "path", "first", "evicted"});
 
 // What a command that ran had read, and what it had read in earlier runs.
 struct Evidence {

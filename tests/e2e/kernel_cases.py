@@ -125,6 +125,11 @@ def test_adam_follows_replaced_memory_and_refuses_what_it_cannot_step():
         parameter.data, parameter.grad = torch.ones(4, 4), torch.ones(4, 4)
         assert optimizer.step(lambda: 3) == 3
         torch.testing.assert_close(parameter.detach(), torch.full((4, 4), 0.5))
+    freed = torch.ones(99)[50:66].view(4, 4)
+    parameter.grad = freed
+    freed.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="has been freed"):
+        optimizer.step()
     for gradient, message in (
         (torch.ones(4, 4).t(), "not contiguous"),
         (torch.ones(4, 4).to_sparse(), "sparse"),

@@ -143,11 +143,8 @@ def test_deepspeeds_ops_give_right_results(node, tmp):
 
 @pytest.mark.full
 def test_colossalais_cpu_adam_loads_through_its_own_loader_from_a_prebuild(node, tmp):
-    code = f"""if True:
-        import sys, types, torch
-        # Its loader alone, since the rest of ColossalAI needs an older torch.
-        sys.modules["colossalai"] = types.ModuleType("colossalai")
-        sys.modules["colossalai"].__path__ = ["{VENV.parent}/colossalai/colossalai"]
+    code = """if True:
+        import torch
         from colossalai.kernel.kernel_loader import CPUAdamLoader
         module = CPUAdamLoader().load()
         weight = torch.nn.Parameter(torch.randn(1001))

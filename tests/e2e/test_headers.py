@@ -105,6 +105,29 @@ def test_what_could_change_the_meaning_is_compiled_plainly(node, torch_op, tmp, 
     assert (node.value(op), uses(node)) == (35, 0)
 
 
+@pytest.mark.parametrize(
+    ("ahead", "after", "value"),
+    [
+        ("#pragma pack(1)", "struct S { char c; int i; };\n#define V sizeof(S)", 5),
+        (
+            "#pragma pack(push, 2)",
+            "struct S { char c; int i; };\n#pragma pack(pop)\n#define V sizeof(S)",
+            6,
+        ),
+        (
+            '#define V 1\n#pragma push_macro("V")\n#undef V\n#define V 2',
+            '#pragma pop_macro("V")',
+            1,
+        ),
+    ],
+)
+def test_a_pragma_ahead_of_torch_keeps_its_effect(node, torch_op, tmp, ahead, after, value):
+    write(tmp / "op/ahead.h", f"#include <vector>\n{ahead}\n")
+    op = torch_op("op", f'#include "ahead.h"\n{INCLUDE}{after}\n#define scaled(x) V\n')
+    node.opkiln("warm", op, check=False)
+    assert node.value(op) == value
+
+
 def test_an_edited_torch_header_reaches_the_library_and_a_touch_costs_nothing(node, torch_op, tmp):
     op = torch_op("op")
     warm(node, op)

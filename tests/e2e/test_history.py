@@ -38,7 +38,7 @@ def test_why_names_each_cause_and_status_counts_it(node, tmp):
         assert detail in why(node)[1]
         seen.append(reason)
 
-    expect("first", "has not built it before")
+    expect("first", "no earlier build")
     op.set_body("#include <sub/value.h>\n")
     expect("source", f"{op.source} changed")
     expect("header", f"{op.header('late/sub/value.h', 2)} changed")
@@ -78,10 +78,21 @@ def test_why_names_another_gpu_and_a_failure_that_came_before(node, tmp):
     )
     assert "did you mean 'op'?" in node.opkiln("why", "opp", check=False).stderr
     op = Op(tmp / "op", "#include <late.h>", include_dirs=["."])
-    node.error(op)
-    op.header("late.h", 1)
-    node.build(op)
+    for _ in range(2):
+        node.error(op)
     assert why(node)[0] == "retry"
+    op.set(libraries=["nope"])
+    node.error(op)
+    assert re.match(r"op: failed .*\n.*nope", node.opkiln("log", "op").stdout)
+
+
+def test_why_tells_another_folder_from_other_contents(node, tmp):
+    for name, value in (("a", 1), ("b", 1), ("c", 2)):
+        op = Op(tmp / name, "#include <value.h>", include_dirs=["include"])
+        op.header("include/value.h", value)
+        node.build(op)
+        assert name != "b" or why(node) == ("path", f"{tmp}/b in place of {tmp}/a")
+    assert why(node) == ("header", f"{tmp}/c/include/value.h changed; {tmp}/c in place of {tmp}/b")
 
 
 def test_log_shows_commands_output_and_costs_and_writes_a_timeline(node, tmp):
@@ -253,12 +264,15 @@ def test_config_says_where_each_setting_came_from_and_the_daemon_obeys(node, tmp
         ("maxsize = 1", "did you mean 'max_size'?"),
         ('max_size = "5 gigs"', "did you mean 5G?"),
         ('home = "here"', "not an absolute path"),
+        ("history_age = 30", 'needs a unit, as in "30d"'),
     ):
         user.write_text("\n" + text)
         error = node.opkiln("config", check=False).stderr
         assert f"{user}:2: " in error
         assert message in error
-    user.unlink()
+    assert node.opkiln("run", "echo", "ran", env={"OPKILN_DISABLE": 1}).stdout == "ran\n"
+    user.write_text("newer_setting = 1")
+    assert "no setting 'newer_setting'" in node.opkiln("start").stderr
 
 
 @pytest.mark.parametrize("command", ["status", "why", "log", "list", "config"])

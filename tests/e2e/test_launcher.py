@@ -77,6 +77,16 @@ def test_an_error_is_shown_once_and_a_broken_home_stops_nothing(node, tmp):
     assert node.opkiln("cc", "no-such-compiler", "-c", "a.cpp", check=False).returncode == 127
 
 
+def test_it_keeps_a_source_and_a_temporary_path_in_a_macro(node, tmp):
+    source = write(tmp / "a.cpp", "const char* data = DATA;")
+    for name in ("pip-build-env-aaaa", "pip-build-env-bbbb"):
+        command = ["cc", "g++", f"-I{tmp}/{name}/include", f'-DDATA="{tmp}/{name}/x"', "-c", source]
+        node.opkiln(*command, cwd=tmp)
+        assert name.encode() in (tmp / "a.o").read_bytes()
+    assert "same as output" in node.opkiln(*command, "-o", "a.cpp", cwd=tmp, check=False).stderr
+    assert source.read_text().startswith("const")
+
+
 def test_a_compiler_that_goes_through_the_launcher_serves_an_op(node, op, tmp):
     node.env["CXX"] = script(tmp / "c++", f'exec {node.program} cc g++ "$@"')
     assert node.value(op) == 1

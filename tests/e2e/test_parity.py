@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.test_torch import MODULE, light_source
-from tests.harness import PIP_CUDA, STAGE, VENV, run, write
+from tests.harness import PIP_CUDA, STAGE, VENV, run, wait_for, write
 
 pytestmark = pytest.mark.python
 PYTHONS = [
@@ -34,6 +34,8 @@ def test_each_argument_agrees_with_torchs_own_builder(node, tmp, python):
         "TORCH_CUDA_ARCH_LIST": "8.0",
         "OPKILN_PRECOMPILE": 0,
     }
+    # conda's torch leaves pybind11's headers to the environment's own compiler.
+    env["CPLUS_INCLUDE_PATH"] = python.parent.parent / "include"
     sides = []
     for name, wrapper in (("theirs", []), ("ours", [node.program, "run", "--"])):
         (tmp / name).mkdir()
@@ -95,7 +97,7 @@ def test_a_temporary_home_serves_when_the_usual_one_cannot(node, op, tmp):
     assert "a newer opkiln wrote the store" in done.stderr
     assert done.stderr.count(f"Using the temporary home {home}") == 1
     node.opkiln("stop", env={"OPKILN_HOME": home})
-    assert not list(home.glob("local"))
+    wait_for(lambda: not home.exists(), "its removal")
 
 
 def test_enable_turns_the_drop_in_on_for_one_environment(node, tmp):

@@ -10,7 +10,17 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.test_gpu_targets import HALF, give_gpus, gpu_code
-from tests.harness import Op, answer_of, redis_server, slow_mount, value_of, wait_for, write
+from tests.harness import (
+    Op,
+    answer_of,
+    free_port,
+    redis_server,
+    run,
+    slow_mount,
+    value_of,
+    wait_for,
+    write,
+)
 
 
 class FolderTier:
@@ -188,18 +198,31 @@ def test_a_server_in_trouble_costs_a_local_build_and_no_password(new_node, redis
     assert "building without the shared tier redis://***@127.0.0.1" in first.stderr
     assert node.value(Op(tmp / "next")) == 1
     (status,) = node.status()["tiers"]
-    assert (status["down"], status["errors"]) == (True, 1)
+    assert (status["down"], status["errors"]) == (trouble != "is full", 1)
     shown = first.stderr + "".join(
         node.opkiln(*args).stdout
         for args in (["status"], ["status", "--prometheus"], ["config"], ["log", "op"], ["env"])
     )
     shown += Path(f"/proc/{node.status()['pid']}/environ").read_text()
     node.stop()
-    assert "down: " in shown
+    assert ("last problem: " if trouble == "is full" else "down: ") in shown
     assert "hunter" not in shown
     assert not [
         path for path in node.home.rglob("*") if path.is_file() and b"hunter" in path.read_bytes()
     ]
+
+
+def test_an_upload_that_failed_is_made_up_for_and_a_full_server_is_still_read(
+    new_node, redis, op, tmp
+):
+    node = new_node(redis.url)
+    node.build(op, env={"OPKILN_SHARED_READ_ONLY": 1})
+    node.build(op, env={"OPKILN_SHARED": redis.url.replace("hunter", "wrong")})
+    node.stop()
+    assert upload(node, op)["outcome"] == "hit"
+    redis.call("CONFIG", "SET", "maxmemory", "1")
+    other = new_node(redis.url)
+    assert [other.build(each)["outcome"] for each in (Op(tmp / "new"), op)] == ["built", "fetched"]
 
 
 def test_a_server_that_goes_away_lets_a_waiting_node_build(new_node, redis, op, gate):
@@ -253,8 +276,52 @@ def test_a_key_that_will_not_last_is_named_once_and_an_open_one_is_refused(
         node.opkiln("build", each).stderr.count("will not outlive")
         for each in (op, Op(tmp / "next"))
     ] == [1, 0]
-    key.chmod(0o644)
+    key.chmod(0o640)
     assert "run chmod 600" in node.opkiln("key", check=False).stderr
+
+
+def test_tls_checks_the_servers_certificate_and_name(new_node, op, tmp):
+    names = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"]
+    run(
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "ed25519",
+        "-nodes",
+        *names,
+        "-keyout",
+        tmp / "key",
+        "-out",
+        tmp / "cert",
+    )
+    port = str(free_port())
+    with redis_server(
+        tmp,
+        "--tls-port",
+        port,
+        "--tls-cert-file",
+        "cert",
+        "--tls-key-file",
+        "key",
+        "--tls-auth-clients",
+        "no",
+    ):
+        for host, trusted, outcome, errors in (
+            ("localhost", True, "built", 0),
+            ("localhost", True, "fetched", 0),
+            ("127.0.0.1", True, "built", 1),
+            ("localhost", False, "built", 1),
+        ):
+            node = new_node(
+                f"rediss://:hunter%402@{host}:{port}",
+                OPKILN_SHARED_CA_FILE=tmp / "cert" if trusted else None,
+            )
+            assert (node.build(op)["outcome"], node.status()["tiers"][0]["errors"]) == (
+                outcome,
+                errors,
+            )
+            node.stop()
 
 
 def test_the_launchers_objects_are_shared_too(new_node, tmp):
@@ -293,7 +360,7 @@ def test_a_jobs_ops_are_exported_and_a_bad_bundle_changes_nothing(node, new_node
     assert "is not a bundle" in node.opkiln("export", "c", "-o", ops[0].source, check=False).stderr
     assert "no op named 'd'" in node.opkiln("export", "d", "-o", bundle, check=False).stderr
 
-    stranger = new_node(None, OPKILN_SIGNING_KEY=tmp / "strangers-key")
+    stranger = new_node(None, OPKILN_SIGNING_KEY="/proc/no-place-for-a-key")
     key = node.opkiln("key").stdout.strip()
     whole = bundle.read_bytes()
     altered = whole[:-500] + bytes([whole[-500] ^ 1]) + whole[-499:-32]

@@ -104,8 +104,8 @@ void ClientInput(std::string_view text) {
 }
 
 void Config(std::string_view text) {
-  if (const auto variables = ParseConfig(text, "/config.toml"))
-    Require(Settings::From(*variables).has_value());
+  ConfigFile file;
+  if (ParseConfig(text, file)) Require(Settings::From(file.variables).has_value());
 }
 
 void Sources(std::string_view text) {

@@ -40,6 +40,17 @@ TEST(Prefix, CodeAheadOfTorchAndEndlessInclusionGiveNone) {
             "none");
 }
 
+TEST(Preprocessed, OnlyPragmasThatEndLeaveNoState) {
+  EXPECT_TRUE(
+      LeavesNoState("#pragma GCC diagnostic push\n#pragma GCC diagnostic error \"-Wa\"\n#pragma "
+                    "GCC diagnostic pop\n#pragma omp simd\n"));
+  for (const char* pragma :
+       {"GCC visibility push(hidden)", "GCC optimize(3)", "GCC diagnostic error \"-Wa\"",
+        "STDC FP_CONTRACT OFF", "pack (pop)"}) {
+    EXPECT_FALSE(LeavesNoState(std::string("int a;\n#pragma ") + pragma + "\n")) << pragma;
+  }
+}
+
 TEST(Preprocessed, CodeItsPlaceAndMacrosAllCount) {
   const std::string header = "# 1 \"t.h\" 1\n#define A 1\nint t;\n";
   const std::string rest = "# 2 \"a.cc\"\nint a;\n";

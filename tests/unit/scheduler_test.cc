@@ -102,9 +102,21 @@ TEST_F(SchedulerTest, IdleWorkNeedsRoomAndYieldsToARank) {
   memory_ = 8 * kGB;
   const Held held = Now(idle);
   EXPECT_TRUE(held && Now({.cores = 2}));
-  EXPECT_FALSE(scheduler_.IdleWorkMustYield());
+  EXPECT_FALSE(scheduler_.MustYield(Priority::kIdle));
   EXPECT_TRUE(Now({.memory = 8 * kGB}));
-  EXPECT_TRUE(scheduler_.IdleWorkMustYield());
+  EXPECT_TRUE(scheduler_.MustYield(Priority::kIdle));
+}
+
+TEST_F(SchedulerTest, WarmGivesWayToARankOnCoresAndOnMemory) {
+  memory_ = 4 * kGB;
+  Held warm = Now({.priority = Priority::kAhead, .cores = 2, .memory = kGB});
+  EXPECT_TRUE(Now({.memory = kGB}));
+  EXPECT_FALSE(scheduler_.MustYield(Priority::kAhead));
+  auto rank = Queue({.memory = 3 * kGB});
+  EXPECT_TRUE(scheduler_.MustYield(Priority::kAhead));
+  warm.reset();
+  EXPECT_TRUE(rank.get());
+  EXPECT_FALSE(scheduler_.MustYield(Priority::kAhead));
 }
 
 TEST(Room, TheTightestGroupCountsAndCachesAreFree) {

@@ -17,7 +17,7 @@ _DEEPSPEED = "deepspeed.ops.op_builder.builder"
 _CPUINFO = "cpuinfo"
 # It replaces PYTHONPATH for an isolated build, so no hook runs in there.
 _PIP = "pip._internal.operations.build.wheel"
-_PATCHED = (_TORCH, _DEEPSPEED, _CPUINFO, _PIP)
+_PATCHED = (_TORCH, _DEEPSPEED, _CPUINFO, _PIP, _PIP + "_editable")
 _always = False
 
 
@@ -42,7 +42,7 @@ def _patch(module: ModuleType) -> None:
 
         _torch.patch(module)
         _setuptools.patch_torch(module)
-    elif module.__name__ == _PIP:
+    elif module.__name__.startswith(_PIP):
         from . import _setuptools
 
         _setuptools.patch_pip(module)

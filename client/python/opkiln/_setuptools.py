@@ -48,29 +48,24 @@ def use_launcher() -> None:
     os.environ["TORCH_NO_COMPILER_WRAPPER"] = "1"
 
 
-def patch_torch(module: ModuleType) -> None:
-    # Not for the whole job, whose other compiles (Triton, Inductor) keep their compiler.
-    extension = getattr(module, "BuildExtension", None)
-    if extension is None:
-        return
-    build = extension.build_extensions
-
-    @functools.wraps(build)
-    def build_extensions(self: Any) -> Any:
-        use_launcher()
-        return build(self)
-
-    extension.build_extensions = build_extensions
-
-
-def patch_pip(module: ModuleType) -> None:
-    build = getattr(module, "build_wheel_pep517", None)
+def _launch_in(owner: Any, name: str) -> None:
+    build = getattr(owner, name, None)
     if build is None:
         return
 
     @functools.wraps(build)
-    def build_wheel_pep517(*args: Any, **kwargs: Any) -> Any:
+    def with_launcher(*args: Any, **kwargs: Any) -> Any:
         use_launcher()
         return build(*args, **kwargs)
 
-    vars(module)["build_wheel_pep517"] = build_wheel_pep517
+    setattr(owner, name, with_launcher)
+
+
+def patch_torch(module: ModuleType) -> None:
+    # Not for the whole job, whose other compiles (Triton, Inductor) keep their compiler.
+    _launch_in(getattr(module, "BuildExtension", None), "build_extensions")
+
+
+def patch_pip(module: ModuleType) -> None:
+    for name in ("build_wheel_pep517", "build_wheel_editable"):
+        _launch_in(module, name)

@@ -179,7 +179,9 @@ def describe_call(
     op["directory"] = own_folder
     # Under torch the compiler runs in the build folder, where inline sources lie too.
     forced = any(flag.startswith("-include") for flag in op["cxx_flags"] + op.get("cuda_flags", []))
-    if own_folder and (forced or any('#include "' in s.get("text", "") for s in op["sources"])):
+    if own_folder and (
+        forced or any(re.search(r"#\s*include\s*[^<\s]", s.get("text", "")) for s in op["sources"])
+    ):
         op["include_dirs"] = [own_folder, *op["include_dirs"]]
     version_file = os.path.join(op["torch"]["package_dir"], "version.py")
     return json.dumps(op), [module.__file__, version_file, __file__]

@@ -57,7 +57,17 @@ class CPUAdam(torch.optim.Optimizer):  # type: ignore[misc]
             raise
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
+        # Inside the user's own hooks: it takes what those before have made, for those after.
+        loaded: list[dict[str, Any]] = []
+        with (
+            self.register_load_state_dict_pre_hook(lambda _, hooked: loaded.append(hooked)),
+            self.register_load_state_dict_post_hook(
+                lambda _: self._restore(loaded[0]), prepend=True
+            ),
+        ):
+            super().load_state_dict(state_dict)
+
+    def _restore(self, state_dict: dict[str, Any]) -> None:
         # Torch has cast the state to each parameter's type, which would round it.
         for group, saved_group in zip(self.param_groups, state_dict["param_groups"]):
             for key, value in self.defaults.items():
@@ -162,7 +172,10 @@ class _Layout:
         usual = (
             type(gradient) is torch.Tensor and gradient.is_cpu and gradient.layout is torch.strided
         )
-        if not (usual and gradient.is_contiguous() and gradient.data_ptr()):
+        if (
+            not (usual and gradient.is_contiguous() and gradient.data_ptr())
+            or gradient.storage_offset()
+        ):
             check_tensor(gradient, "a gradient", "cpu")
         if gradient.dtype is not self.dtype or gradient.shape != self.shape:
             raise ValueError(

@@ -126,7 +126,11 @@ class AsyncIO:
 
     def read(self, tensor: torch.Tensor, path: str | os.PathLike[str], offset: int = 0) -> Transfer:
         """Starts to fill the tensor from the file."""
-        return self._start(tensor, path, offset, write=False)
+        transfer = self._start(tensor, path, offset, write=False)
+        # So that a backward pass that needs its old values fails, as after copy_().
+        if not tensor.is_inference():
+            torch.autograd.graph.increment_version(tensor)
+        return transfer
 
     def write(
         self, tensor: torch.Tensor, path: str | os.PathLike[str], offset: int = 0

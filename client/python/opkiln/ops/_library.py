@@ -31,7 +31,11 @@ def check_tensor(tensor: object, what: str, device: str) -> None:
         )
     if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
         raise ValueError(f"{what} is not contiguous; make it so with .contiguous()")
-    if tensor.untyped_storage().nbytes() < tensor.nbytes:
+    if (
+        tensor.nbytes
+        and tensor.untyped_storage().nbytes()
+        < tensor.nbytes + tensor.storage_offset() * tensor.itemsize
+    ):
         raise ValueError(f"the memory of {what} has been freed; gather it first")
 
 
