@@ -11,8 +11,6 @@ namespace {
 constexpr int64_t kBlock = 1024;
 // Waking a thread takes as long as this many blocks.
 constexpr int64_t kBlocksPerThread = 16;
-// In elements. The hardware's own prefetch stops at each page's end.
-constexpr int64_t kAhead = 512;
 
 struct Coefficients {
   Coefficients(const AdamGroup& group, int64_t step)
@@ -59,12 +57,6 @@ void UpdateRange(const AdamTensor tensor, const Coefficients c, int64_t at, int6
   const char* const gradient = static_cast<const char*>(tensor.gradient);
   float* const most = tensor.max_variance;
   for (; at + kLanes <= end; at += kLanes) {
-    if (at + kAhead < end) {
-      __builtin_prefetch(parameter + ((at + kAhead) * kBytes), 1);
-      __builtin_prefetch(gradient + ((at + kAhead) * kBytes));
-      __builtin_prefetch(tensor.mean + at + kAhead, 1);
-      __builtin_prefetch(tensor.variance + at + kAhead, 1);
-    }
     Update<Format>(c, parameter + (at * kBytes), gradient + (at * kBytes), tensor.mean + at,
                    tensor.variance + at, most != nullptr ? most + at : nullptr);
   }

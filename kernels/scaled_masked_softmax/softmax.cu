@@ -69,7 +69,8 @@ struct Row {
   template <typename Visit>
   __device__ void ForEachPack(int64_t first, Visit visit) const {
 #pragma unroll
-    for (int held = 0; held < kHeld; held += kWidth) visit(held, first + (held * blockDim.x) + (threadIdx.x * kWidth));
+    for (int held = 0; held < kHeld; held += kWidth)
+      visit(held, first + (held * blockDim.x) + (threadIdx.x * kWidth));
   }
 
   __device__ Pack<T, kWidth> Read(const void* from, int64_t key) const {
@@ -95,17 +96,23 @@ __global__ void __launch_bounds__(kMaxTeam) Forward(const SoftmaxCall call, cons
   const Row<T, kWidth> row(call);
   const int64_t query = row.number % call.queries;
   const int64_t head = row.number / call.queries;
-  const int64_t seen = call.causal != 0 && row.keys > 0 ? query + 1 + call.keys - call.queries : row.keys;
-  const int64_t mask_start = (head / call.heads * call.mask_batch_stride) + (head % call.heads * call.mask_head_stride) + (query * call.mask_query_stride);
+  const int64_t seen =
+      call.causal != 0 && row.keys > 0 ? query + 1 + call.keys - call.queries : row.keys;
+  const int64_t mask_start = (head / call.heads * call.mask_batch_stride) +
+                             (head % call.heads * call.mask_head_stride) +
+                             (query * call.mask_query_stride);
   float values[kHeld];
   const auto read = [&](int64_t first) {
     row.ForEachPack(first, [&](int held, int64_t key) {
       Pack<T, kWidth> scores{};
       Pack<uint8_t, kWidth> masked{};
       if (key < seen) scores = row.Read(call.input, key);
-      if (key < seen && call.mask != nullptr) masked = *reinterpret_cast<const Pack<uint8_t, kWidth>*>(call.mask + mask_start + key);
+      if (key < seen && call.mask != nullptr)
+        masked = *reinterpret_cast<const Pack<uint8_t, kWidth>*>(call.mask + mask_start + key);
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i) values[held + i] = key + i < seen && masked.at[i] == 0 ? Widen(scores.at[i]) * scale : -INFINITY;
+      for (int i = 0; i < kWidth; ++i)
+        values[held + i] =
+            key + i < seen && masked.at[i] == 0 ? Widen(scores.at[i]) * scale : -INFINITY;
     });
   };
   // While all keys are masked there is no largest, and any shift gives zeros.
@@ -164,7 +171,8 @@ __global__ void __launch_bounds__(kMaxTeam) Backward(const SoftmaxCall call, con
   sum = Sum(sum);
   for (int64_t first = 0; first < call.keys; first += row.tile()) {
     if (call.keys > row.tile()) read(first);
-    row.Write(call.output, first, [&](int held) { return scale * (products[held] - (outputs[held] * sum)); });
+    row.Write(call.output, first,
+              [&](int held) { return scale * (products[held] - (outputs[held] * sum)); });
   }
 }
 
@@ -172,15 +180,21 @@ template <typename T>
 const char* Launch(const SoftmaxCall& call, void* stream) {
   constexpr int kWidth = 16 / sizeof(T);
   const auto address = [](const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
-  const bool packed = (address(call.input) | address(call.change) | address(call.output)) % 16 == 0 &&
-                      (address(call.mask) | call.mask_batch_stride | call.mask_head_stride | call.mask_query_stride | call.keys) % kWidth == 0;
+  const bool packed =
+      (address(call.input) | address(call.change) | address(call.output)) % 16 == 0 &&
+      (address(call.mask) | call.mask_batch_stride | call.mask_head_stride |
+       call.mask_query_stride | call.keys) %
+              kWidth ==
+          0;
   unsigned team = 1;
   while (team < kMaxTeam && team * kHeld < call.keys) team *= 2;
   const dim3 block(team, team < kSmallBlock ? kSmallBlock / team : 1);
   const int64_t blocks = ((call.batches * call.heads * call.queries) + block.y - 1) / block.y;
   if (blocks > INT32_MAX) return "the tensor has too many rows for one call";
-  const auto kernel = call.change == nullptr ? (packed ? Forward<T, kWidth> : Forward<T, 1>) : (packed ? Backward<T, kWidth> : Backward<T, 1>);
-  kernel<<<dim3(blocks), block, 0, static_cast<GPU(Stream_t)>(stream)>>>(call, static_cast<float>(call.scale));
+  const auto kernel = call.change == nullptr ? (packed ? Forward<T, kWidth> : Forward<T, 1>)
+                                             : (packed ? Backward<T, kWidth> : Backward<T, 1>);
+  kernel<<<dim3(blocks), block, 0, static_cast<GPU(Stream_t)>(stream)>>>(
+      call, static_cast<float>(call.scale));
   const GPU(Error_t) error = GPU(GetLastError)();
   return error == GPU(Success) ? nullptr : GPU(GetErrorString)(error);
 }
@@ -189,7 +203,8 @@ const char* Launch(const SoftmaxCall& call, void* stream) {
 
 const char* Softmax(const SoftmaxCall* call, int device, void* stream) {
   if (call->batches * call->heads * call->queries * call->keys == 0) return nullptr;
-  if (const GPU(Error_t) error = GPU(SetDevice)(device); error != GPU(Success)) return GPU(GetErrorString)(error);
+  if (const GPU(Error_t) error = GPU(SetDevice)(device); error != GPU(Success))
+    return GPU(GetErrorString)(error);
   if (call->type == kSoftmaxFp32) return Launch<float>(*call, stream);
   return call->type == kSoftmaxBf16 ? Launch<Bf16>(*call, stream) : Launch<__half>(*call, stream);
 }

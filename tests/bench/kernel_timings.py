@@ -101,6 +101,11 @@ def softmax(shape):
 
 
 adam(1, 100_000_000, torch.float32, 9, 1.2)
+left, right = torch.ones(100_000_000), torch.ones(100_000_000)
+adding = statistics.median(clocked(lambda: left.add_(right))() for _ in range(9))
+print(
+    f"note: an in-place add moves {1.2 / adding:.0f} GB/s, at which that step takes {adding * 28 / 12 * 1e3:.1f} ms"
+)
 adam(1000, 4096, torch.float32, 31, 2)
 adam(37, 1_000_003, torch.bfloat16, 9, 1)
 async_io(sys.argv[1] + "/swap")
@@ -108,4 +113,4 @@ if torch.cuda.is_available():
     softmax((8, 16, 1024, 1024))
     softmax((2, 8, 1000, 4099))
 else:
-    print("softmax is not measured, since there is no GPU")
+    print("note: softmax is not measured, since there is no GPU")

@@ -34,8 +34,8 @@ def running(folder):
             "run", sys.executable, Path(__file__).with_name("kernel_timings.py"), folder
         )
     for line in done.stdout.splitlines():
-        if line.startswith("["):
+        if line.startswith('["'):
             work, seconds, target = json.loads(line)
             show(work, seconds, target)
-        elif line.startswith("softmax"):
+        elif line.startswith("note: "):
             print(line)

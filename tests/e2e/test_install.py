@@ -75,7 +75,7 @@ def test_the_wheel_needs_no_library_of_the_systems_but_the_c_one(node, tmp):
     audit = " ".join(run(VENV.parent / "release/bin/auditwheel", "show", wheel).stdout.split())
     assert any(f'platform tag: "manylinux_2_{minor}_' in audit for minor in range(17, 29)), audit
     programs = install_with_pip(tmp, wheel)
-    hidden = "for f in /usr/lib/*/libgrpc*.so.* /usr/lib/librocksdb.so.* /usr/lib/*/libprotobuf.so.* /usr/lib/*/libnghttp2.so.*; do mount --bind /dev/null $f; done; "
+    hidden = "for f in /usr/lib/*/libgrpc*.so.* /usr/lib/*/librocksdb.so.* /usr/lib/*/libprotobuf.so.* /usr/lib/*/libnghttp2.so.*; do mount --bind /dev/null $f; done; "
     run_the_main_job(node, tmp, programs, programs / "python", [hidden])
 
 

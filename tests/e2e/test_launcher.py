@@ -209,7 +209,7 @@ def test_a_setup_py_builds_through_it_and_hits_once_its_build_folder_is_gone(nod
     project = write(tmp / "thing/setup.py", SETUP.format(site=SITE, links=tmp / "links")).parent
     write(
         project / "pyproject.toml",
-        f'[build-system]\nrequires = ["helper"]\nbuild-backend = "backend"\nbackend-path = ["."]\n',
+        '[build-system]\nrequires = ["helper"]\nbuild-backend = "backend"\nbackend-path = ["."]\n',
     )
     write(
         project / "backend.py",

@@ -88,7 +88,7 @@ class CPUAdam(torch.optim.Optimizer):  # type: ignore[misc]
                 loss = closure()
         # All is checked before anything is changed.
         known = vars(self).setdefault("_known", {})
-        groups, fields, stepped = array("d"), [], []
+        groups, fields, parameters, states = array("d"), [], [], []
         for number, group in enumerate(self.param_groups):
             groups.extend(_settings_of(group))
             amsgrad = group["amsgrad"]
@@ -107,17 +107,23 @@ class CPUAdam(torch.optim.Optimizer):  # type: ignore[misc]
                     int(state["step"]) + 1,
                     number,
                 )
-                stepped.append((parameter, state))
+                parameters.append(parameter)
+                states.append(state)
         tensors = array("q", fields)
         library("cpu_adam").AdamStep(
             ctypes.c_void_p(tensors.buffer_info()[0]),
-            ctypes.c_int64(len(stepped)),
+            ctypes.c_int64(len(states)),
             ctypes.c_void_p(groups.buffer_info()[0]),
             torch.get_num_threads(),
         )
-        for parameter, state in stepped:
+        for state in states:
             state["step"] += 1
-            torch.autograd.graph.increment_version(parameter)
+        # Newer torches take a list, which is several times quicker.
+        try:
+            torch.autograd.graph.increment_version(parameters)
+        except (TypeError, RuntimeError):
+            for parameter in parameters:
+                torch.autograd.graph.increment_version(parameter)
         return loss
 
 
@@ -139,7 +145,7 @@ class _Layout:
     def __init__(self, parameter: torch.Tensor, state: dict[str, Any], amsgrad: bool) -> None:
         check_tensor(parameter, "a parameter", "cpu")
         kind = type_of(parameter, "a parameter")
-        self.shape, self.dtype = parameter.shape, parameter.dtype
+        self.shape, self.dtype, self.nbytes = parameter.shape, parameter.dtype, parameter.nbytes
         self.address: int = parameter.data_ptr()
         state.setdefault("step", 0)
         self.moments = []
@@ -163,7 +169,7 @@ class _Layout:
         return bool(
             parameter.data_ptr() == self.address
             and parameter.dtype is self.dtype
-            and parameter.shape == self.shape
+            and parameter.nbytes == self.nbytes
             and parameter.is_contiguous()
             and len(self.moments) == (3 if amsgrad else 2)
         )
@@ -172,13 +178,13 @@ class _Layout:
         usual = (
             type(gradient) is torch.Tensor and gradient.is_cpu and gradient.layout is torch.strided
         )
-        if (
-            not (usual and gradient.is_contiguous() and gradient.data_ptr())
-            or gradient.storage_offset()
-        ):
+        address: int = gradient.data_ptr() if usual and gradient.is_contiguous() else 0
+        # Memory that was freed lies at 0, and a view of it at its offset.
+        if not address or address <= 4 * gradient.storage_offset():
             check_tensor(gradient, "a gradient", "cpu")
-        if gradient.dtype is not self.dtype or gradient.shape != self.shape:
+            address = gradient.data_ptr()
+        if gradient.dtype is not self.dtype or gradient.nbytes != self.nbytes:
             raise ValueError(
                 f"a gradient is {gradient.dtype} {list(gradient.shape)}, and its parameter is {self.dtype} {list(self.shape)}"
             )
-        return int(gradient.data_ptr())
+        return address
