@@ -43,3 +43,4 @@ endif()
 
 # For clang-tidy's sake. Jobs get these by their op.toml.
 add_library(kernels_for_lint OBJECT EXCLUDE_FROM_ALL ../kernels/cpu_adam/adam.cc ../kernels/async_io/async_io.cc)
+target_compile_options(kernels_for_lint PRIVATE -fopenmp)

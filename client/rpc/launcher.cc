@@ -92,7 +92,7 @@ std::optional<int> CompileThroughDaemon(const Package& package, const Strings& c
 Result<std::string> WrapCompiler(const Package& package, const Strings& compiler,
                                  const Environment& environment) {
   const std::string folder = TRY(Client::Create(package, environment)).home().folder() + "/bin";
-  const std::string program = Which(compiler[0], environment);
+  std::string program = Which(compiler[0], environment);
   if (IsWithin(program, folder)) return program;
   if (program.empty()) return Fail(Code::kToolchain, "there is no " + compiler[0] + " on PATH");
   std::string text =
@@ -100,8 +100,8 @@ Result<std::string> WrapCompiler(const Package& package, const Strings& compiler
   for (size_t i = 1; i < compiler.size(); ++i) text += " " + ShellQuote(compiler[i]);
   text += " \"$@\"\n";
   // Build systems tell compilers apart by their names.
-  const std::string path = folder + "/" + std::to_string(std::hash<std::string>()(text)) + "/" +
-                           std::string(BaseName(program));
+  std::string path = folder + "/" + std::to_string(std::hash<std::string>()(text)) + "/" +
+                     std::string(BaseName(program));
   if (ShellQuote(path) != path)
     return Fail(Code::kInvalid, path + " is not one word; set OPKILN_HOME to a plainer path");
   if (ReadFile(path) == text) return path;

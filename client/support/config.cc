@@ -26,7 +26,7 @@ Result<std::string> ValueOf(const Setting& setting, const toml::node& node) {
     if (!text || text->contains('\0')) return Fail(Code::kInvalid, "it takes text in quotes");
     parts.push_back(*text);
   }
-  const std::string value = Join(parts, setting.separator);
+  std::string value = Join(parts, setting.separator);
   // Each process would start it from another folder.
   if (setting.is_path && !value.empty() && !value.starts_with('/') && !value.contains("://") &&
       !(setting.key == "shared" && value == "off")) {

@@ -293,8 +293,9 @@ Scheduler::Need Executor::NeedOf(const Action& action, const Requester& requeste
                        .useful_memory = action.kind == Action::Kind::kLink ? 0 : kUsefulMemory};
   if (const auto cost = store_.index().Get<records::Cost>(CostKey(action, requester.op)))
     need.memory = cost->memory() / 10 * 11;
-  if (const auto cap = ParseInteger<int>(Trim(Get(requester.environment, "MAX_JOBS"))); cap > 0) {
-    need.useful_cores = std::min(need.useful_cores, *cap);
+  if (const int cap = ParseInteger<int>(Trim(Get(requester.environment, "MAX_JOBS"))).value_or(0);
+      cap > 0) {
+    need.useful_cores = std::min(need.useful_cores, cap);
   }
   // A command that is killed, as for memory, gets more of the node each time.
   if (kills > 0) need.cores = std::max(2, kills == 1 ? cores() / 2 : cores());

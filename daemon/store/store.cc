@@ -114,8 +114,8 @@ void Store::KeepToLimit() {
   uint64_t header_bytes = 0;
   std::set<std::string> surplus;
   for (const Blobs::Stored& stored : std::views::reverse(candidates)) {
-    if (stored.is_header && (header_bytes += stored.bytes) > max_header_bytes())
-      surplus.insert(stored.folder);
+    header_bytes += stored.is_header ? stored.bytes : 0;
+    if (stored.is_header && header_bytes > max_header_bytes()) surplus.insert(stored.folder);
   }
   std::ranges::stable_partition(
       candidates, [&](const auto& stored) { return surplus.contains(stored.folder); });

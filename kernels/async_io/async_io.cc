@@ -120,7 +120,8 @@ struct AioQueue {
          other = other->later) {
       if (Disturbs(*request, *other, page)) request = nullptr;
     }
-    if (request != nullptr && (submitted = request->later) == nullptr) submitted_end = &submitted;
+    if (request != nullptr) submitted = request->later;
+    if (submitted == nullptr) submitted_end = &submitted;
     pthread_mutex_unlock(&mutex);
     if (request == nullptr) return nullptr;
     request->later = active;

@@ -1,7 +1,5 @@
 #include "adam.h"
 
-#include <omp.h>
-
 #include "lanes.h"
 
 namespace adam {
@@ -96,11 +94,10 @@ void UpdateBlocks(const AdamTensor* tensor, const AdamGroup* groups, int64_t fir
 void AdamStep(const AdamTensor* tensors, int64_t count, const AdamGroup* groups, int threads) {
   int64_t blocks = 0;
   for (int64_t i = 0; i < count; ++i) blocks += adam::BlocksOf(tensors[i]);
-#pragma omp parallel num_threads(threads) if (blocks >= 2 * adam::kBlocksPerThread)
-  {
-    const int64_t thread = omp_get_thread_num();
-    const int64_t team = omp_get_num_threads();
-    adam::UpdateBlocks(tensors, groups, blocks * thread / team, blocks * (thread + 1) / team);
+  const int64_t parts = threads > 1 && blocks >= 2 * adam::kBlocksPerThread ? threads : 1;
+#pragma omp parallel for num_threads(parts)
+  for (int64_t part = 0; part < parts; ++part) {
+    adam::UpdateBlocks(tensors, groups, blocks * part / parts, blocks * (part + 1) / parts);
   }
 }
 

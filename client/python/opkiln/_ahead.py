@@ -106,10 +106,11 @@ def _describe(subject: str, ops: list[dict[str, Any]]) -> None:
         )
         return
     if wanted != "all" and wanted not in loaders:
+        names = ", ".join(sorted(loaders))
         ops.append(
             {
                 "name": subject,
-                "problem": f"there is no such op for this hardware; there are {', '.join(sorted(loaders))}",
+                "problem": f"this hardware has no such op; there are {names}",
             }
         )
         return

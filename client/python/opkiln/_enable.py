@@ -14,8 +14,10 @@ def main(action: str) -> None:
     parent = ascii(os.path.dirname(_PACKAGE))
     # One line, as site.py wants it, which does nothing once opkiln is removed.
     line = (
-        f"import os, sys; os.path.exists({_PACKAGE + '/_drop_in.py'!a}) and (sys.path.insert(0, {parent}), "
-        "__import__('opkiln._drop_in'), sys.path.pop(0), sys.modules['opkiln._drop_in'].activate())\n"
+        f"import os, sys; os.path.exists({_PACKAGE + '/_drop_in.py'!a}) and "
+        f"(sys.path.insert(0, {parent}), "
+        "__import__('opkiln._drop_in'), sys.path.pop(0), "
+        "sys.modules['opkiln._drop_in'].activate())\n"
     )
     try:
         if action == "enable":
@@ -27,8 +29,6 @@ def main(action: str) -> None:
         elif os.path.exists(path):
             os.remove(path)
     except OSError as error:
-        print(
-            f"cannot change {path}: {error.strerror}. Use an environment of your own, or `opkiln run`"
-        )
+        print(f"cannot change {path}: {error.strerror}. Use your own environment, or `opkiln run`")
         sys.exit(1)
     print(f"the drop-in is {'on' if action == 'enable' else 'off'} for {sys.executable}")

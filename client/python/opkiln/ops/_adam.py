@@ -87,8 +87,9 @@ class CPUAdam(torch.optim.Optimizer):  # type: ignore[misc]
             with torch.enable_grad():
                 loss = closure()
         # All is checked before anything is changed.
-        known = vars(self).setdefault("_known", {})
-        groups, fields, parameters, states = array("d"), [], [], []
+        known = self.__dict__.setdefault("_known", {})
+        fields: list[int] = []
+        groups, parameters, states = array("d"), [], []
         for number, group in enumerate(self.param_groups):
             groups.extend(_settings_of(group))
             amsgrad = group["amsgrad"]
@@ -148,7 +149,7 @@ class _Layout:
         self.shape, self.dtype, self.nbytes = parameter.shape, parameter.dtype, parameter.nbytes
         self.address: int = parameter.data_ptr()
         state.setdefault("step", 0)
-        self.moments = []
+        self.moments: list[tuple[str, torch.Tensor, int]] = []
         for name in _MOMENTS[: 3 if amsgrad else 2]:
             if name not in state:
                 state[name] = torch.zeros(self.shape, dtype=torch.float32, device="cpu")
@@ -156,7 +157,8 @@ class _Layout:
             check_tensor(moment, name, "cpu")
             if moment.dtype != torch.float32 or moment.shape != self.shape:
                 raise ValueError(
-                    f"{name} is {moment.dtype} {list(moment.shape)}, and its parameter needs float32 {list(self.shape)}"
+                    f"{name} is {moment.dtype} {list(moment.shape)}, "
+                    f"and its parameter needs float32 {list(self.shape)}"
                 )
             self.moments.append((name, moment, moment.data_ptr()))
         addresses = [address for _, _, address in self.moments]
@@ -164,7 +166,7 @@ class _Layout:
 
     def holds(self, parameter: torch.Tensor, state: dict[str, Any], amsgrad: bool) -> bool:
         for name, moment, address in self.moments:
-            if state.get(name) is not moment or moment.data_ptr() != address:
+            if moment.data_ptr() != address or state.get(name) is not moment:
                 return False
         return bool(
             parameter.data_ptr() == self.address
@@ -185,6 +187,7 @@ class _Layout:
             address = gradient.data_ptr()
         if gradient.dtype is not self.dtype or gradient.nbytes != self.nbytes:
             raise ValueError(
-                f"a gradient is {gradient.dtype} {list(gradient.shape)}, and its parameter is {self.dtype} {list(self.shape)}"
+                f"a gradient is {gradient.dtype} {list(gradient.shape)}, "
+                f"and its parameter is {self.dtype} {list(self.shape)}"
             )
         return address

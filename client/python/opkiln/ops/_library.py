@@ -26,9 +26,7 @@ def check_tensor(tensor: object, what: str, device: str) -> None:
     if tensor.layout != torch.strided or tensor.is_nested:
         raise ValueError(f"{what} is sparse or nested; make it dense")
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        raise TypeError(
-            f"{what} is a {type(tensor).__name__}, which has no memory of its own; pass its local tensor"
-        )
+        raise TypeError(f"{what} is a {type(tensor).__name__} with no memory of its own; unwrap it")
     if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
         raise ValueError(f"{what} is not contiguous; make it so with .contiguous()")
     if (
