@@ -220,7 +220,7 @@ void FileTree::LoadContent(Lock& lock, NodeId id, bool symbols, Trail& trail) {
     node.state.settled = false;
     index_.ForgetDigest(path);
   }
-  if (from_disk && !local) ++trail.slow_checks;
+  if (from_disk) ++(local ? trail.files_hashed : trail.slow_checks);
 }
 
 void FileTree::OnChange(NodeId id, std::string_view name, bool written) {

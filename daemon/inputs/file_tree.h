@@ -44,6 +44,7 @@ class FileTree {
     std::vector<NodeId> nodes;
     bool watched = true;  // Whether a change to any of them would be noticed.
     int slow_checks = 0;  // Calls that went to a server.
+    int files_hashed = 0;
   };
 
   struct Observation {

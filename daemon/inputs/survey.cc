@@ -14,6 +14,9 @@ constexpr size_t kMaxHeldNodes = 4'000'000;  // 16 MB.
 // A pass spreads over threads once this many of its checks went to a server.
 constexpr int kSlowChecksBeforeThreads = 16;
 constexpr size_t kThreads = 64;
+// Or over a few cores, once it has had to hash this many files.
+constexpr int kHashedBeforeThreads = 64;
+constexpr unsigned kHashingThreads = 4;
 
 std::shared_ptr<Trail> Sealed(Trail trail) {
   std::ranges::sort(trail.nodes);
@@ -113,13 +116,19 @@ Strings Survey::List(const std::string& path) {
 
 bool Survey::ForEach(size_t count, Trail& trail, const std::function<bool(size_t, Trail&)>& visit) {
   size_t done = 0;
-  for (trail.slow_checks = 0; done < count && trail.slow_checks < kSlowChecksBeforeThreads;) {
+  trail.slow_checks = trail.files_hashed = 0;
+  while (done < count && trail.slow_checks < kSlowChecksBeforeThreads &&
+         trail.files_hashed < kHashedBeforeThreads) {
     if (!visit(done++, trail)) return false;
   }
   std::atomic<size_t> next = done;
   std::atomic<bool> all = true;
   std::mutex merging;
-  RunOnThreads(std::min(kThreads, count - done), [&] {
+  // What is left may still lie on a server, where threads wait and do not compute.
+  const size_t threads = trail.slow_checks > 0
+                             ? kThreads
+                             : std::min(kHashingThreads, std::thread::hardware_concurrency());
+  RunOnThreads(std::min(threads, count - done), [&] {
     Trail part{.since = trail.since};
     for (size_t i = 0; all && (i = next++) < count;) {
       if (!visit(i, part)) all = false;

@@ -3,6 +3,8 @@ from __future__ import annotations
 import ctypes
 from array import array
 from collections.abc import Callable, Iterable
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -10,6 +12,10 @@ import torch
 from ._library import check_tensor, library, type_of
 
 _MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+_FIELDS = 9  # Of an AdamTensor.
+_ADDRESS = torch.Tensor.data_ptr
+_FORM = attrgetter("dtype", "nbytes")
+_PLAIN = {(torch.Tensor, torch.strided, True)}
 
 
 class CPUAdam(torch.optim.Optimizer):  # type: ignore[misc]
@@ -87,38 +93,26 @@ class CPUAdam(torch.optim.Optimizer):  # type: ignore[misc]
             with torch.enable_grad():
                 loss = closure()
         # All is checked before anything is changed.
-        known = self.__dict__.setdefault("_known", {})
-        fields: list[int] = []
-        groups, parameters, states = array("d"), [], []
-        for number, group in enumerate(self.param_groups):
-            groups.extend(_settings_of(group))
-            amsgrad = group["amsgrad"]
-            for parameter in group["params"]:
-                gradient = parameter.grad
-                if gradient is None:
-                    continue
-                layout = known.get(id(parameter))
-                state = self.state[parameter]
-                if layout is None or not layout.holds(parameter, state, amsgrad):
-                    layout = known[id(parameter)] = _Layout(parameter, state, amsgrad)
-                fields += (
-                    layout.address,
-                    layout.address_of(gradient),
-                    *layout.rest,
-                    int(state["step"]) + 1,
-                    number,
-                )
-                parameters.append(parameter)
-                states.append(state)
-        tensors = array("q", fields)
+        groups = array("d", [value for group in self.param_groups for value in _settings_of(group)])
+        by_group = [
+            [p for p in group["params"] if p.grad is not None] for group in self.param_groups
+        ]
+        parameters = list(chain.from_iterable(by_group))
+        states = list(map(self.state.__getitem__, parameters))
+        sizes = [(len(each), group["amsgrad"]) for each, group in zip(by_group, self.param_groups)]
+        table = self.__dict__.get("_table")
+        if table is None or not table.holds(parameters, states, sizes):
+            table = self._table = _Table(parameters, states, sizes)
+        steps = [int(state["step"]) + 1 for state in states]
+        table.set_step(list(map(attrgetter("grad"), parameters)), steps)
         library("cpu_adam").AdamStep(
-            ctypes.c_void_p(tensors.buffer_info()[0]),
+            ctypes.c_void_p(table.fields.buffer_info()[0]),
             ctypes.c_int64(len(states)),
             ctypes.c_void_p(groups.buffer_info()[0]),
             torch.get_num_threads(),
         )
-        for state in states:
-            state["step"] += 1
+        for state, step in zip(states, steps):
+            state["step"] = step
         # Newer torches take a list, which is several times quicker.
         try:
             torch.autograd.graph.increment_version(parameters)
@@ -140,54 +134,81 @@ def _settings_of(group: dict[str, Any]) -> list[float]:
     return [lr, *betas, eps, decay, group["decoupled_weight_decay"], group["maximize"]]
 
 
-class _Layout:
-    """A parameter and its state, checked. Checking them anew would take longer than the step."""
+def _moments_of(
+    parameter: torch.Tensor, state: dict[str, Any], amsgrad: bool
+) -> list[torch.Tensor]:
+    state.setdefault("step", 0)
+    names = _MOMENTS[: 3 if amsgrad else 2]
+    for name in names:
+        if name not in state:
+            state[name] = torch.zeros(parameter.shape, dtype=torch.float32, device="cpu")
+        check_tensor(state[name], name, "cpu")
+        if state[name].dtype != torch.float32 or state[name].shape != parameter.shape:
+            raise ValueError(f"{name} must be float32 {list(parameter.shape)}, like its parameter")
+    return [state[name] for name in names]
 
-    def __init__(self, parameter: torch.Tensor, state: dict[str, Any], amsgrad: bool) -> None:
-        check_tensor(parameter, "a parameter", "cpu")
-        kind = type_of(parameter, "a parameter")
-        self.shape, self.dtype, self.nbytes = parameter.shape, parameter.dtype, parameter.nbytes
-        self.address: int = parameter.data_ptr()
-        state.setdefault("step", 0)
-        self.moments: list[tuple[str, torch.Tensor, int]] = []
-        for name in _MOMENTS[: 3 if amsgrad else 2]:
-            if name not in state:
-                state[name] = torch.zeros(self.shape, dtype=torch.float32, device="cpu")
-            moment = state[name]
-            check_tensor(moment, name, "cpu")
-            if moment.dtype != torch.float32 or moment.shape != self.shape:
-                raise ValueError(
-                    f"{name} is {moment.dtype} {list(moment.shape)}, "
-                    f"and its parameter needs float32 {list(self.shape)}"
-                )
-            self.moments.append((name, moment, moment.data_ptr()))
-        addresses = [address for _, _, address in self.moments]
-        self.rest = (*[*addresses, 0][:3], parameter.numel(), kind)
 
-    def holds(self, parameter: torch.Tensor, state: dict[str, Any], amsgrad: bool) -> bool:
-        for name, moment, address in self.moments:
-            if moment.data_ptr() != address or state.get(name) is not moment:
-                return False
-        return bool(
-            parameter.data_ptr() == self.address
-            and parameter.dtype is self.dtype
-            and parameter.nbytes == self.nbytes
-            and parameter.is_contiguous()
-            and len(self.moments) == (3 if amsgrad else 2)
-        )
+class _Table:
+    """The AdamTensor of each parameter, checked.
 
-    def address_of(self, gradient: torch.Tensor) -> int:
-        usual = (
-            type(gradient) is torch.Tensor and gradient.is_cpu and gradient.layout is torch.strided
-        )
-        address: int = gradient.data_ptr() if usual and gradient.is_contiguous() else 0
-        # Memory that was freed lies at 0, and a view of it at its offset.
-        if not address or address <= 4 * gradient.storage_offset():
-            check_tensor(gradient, "a gradient", "cpu")
-            address = gradient.data_ptr()
-        if gradient.dtype is not self.dtype or gradient.nbytes != self.nbytes:
-            raise ValueError(
-                f"a gradient is {gradient.dtype} {list(gradient.shape)}, "
-                f"and its parameter is {self.dtype} {list(self.shape)}"
+    Checking each tensor anew would take several times as long as a step. So later steps compare
+    a few lists, which map() makes without running any Python.
+    """
+
+    def __init__(
+        self,
+        parameters: list[torch.Tensor],
+        states: list[dict[str, Any]],
+        sizes: list[tuple[int, bool]],
+    ) -> None:
+        self.fields = array("q")
+        self._sizes = sizes
+        # Kept, so that no other tensor can come to have one of their addresses.
+        self._moments = []
+        groups = [
+            (number, amsgrad) for number, (size, amsgrad) in enumerate(sizes) for _ in range(size)
+        ]
+        for parameter, state, (group, amsgrad) in zip(parameters, states, groups):
+            check_tensor(parameter, "a parameter", "cpu")
+            kind = type_of(parameter, "a parameter")
+            self._moments.append(_moments_of(parameter, state, amsgrad))
+            addresses = [*map(_ADDRESS, self._moments[-1]), 0][:3]
+            self.fields.extend(
+                [parameter.data_ptr(), 0, *addresses, parameter.numel(), kind, 0, group]
             )
-        return address
+        self._forms = list(map(_FORM, parameters))
+        self._addresses = self._addresses_of(parameters, states)
+
+    def _addresses_of(
+        self, parameters: list[torch.Tensor], states: list[dict[str, Any]]
+    ) -> list[int]:
+        names = _MOMENTS[: 3 if any(amsgrad for _, amsgrad in self._sizes) else 2]
+        moments = [state[name] for name in names for state in states if name in state]
+        return list(map(_ADDRESS, parameters + moments))
+
+    def holds(
+        self,
+        parameters: list[torch.Tensor],
+        states: list[dict[str, Any]],
+        sizes: list[tuple[int, bool]],
+    ) -> bool:
+        return (
+            sizes == self._sizes
+            and list(map(_FORM, parameters)) == self._forms
+            and self._addresses_of(parameters, states) == self._addresses
+            and all(map(torch.Tensor.is_contiguous, parameters))
+        )
+
+    def set_step(self, gradients: list[torch.Tensor], steps: list[int]) -> None:
+        plain = set(map(attrgetter("__class__", "layout", "is_cpu"), gradients)) == _PLAIN
+        usual = plain and all(map(torch.Tensor.is_contiguous, gradients))
+        addresses = list(map(_ADDRESS, gradients)) if usual else [0]
+        # Memory that was freed lies at 0, and a view of it at its offset.
+        if not usual or min(addresses) <= 4 * max(map(torch.Tensor.storage_offset, gradients)):
+            for gradient in gradients:
+                check_tensor(gradient, "a gradient", "cpu")
+            addresses = list(map(_ADDRESS, gradients))
+        if list(map(_FORM, gradients)) != self._forms:
+            raise ValueError("a gradient has another type or size than its parameter")
+        self.fields[1::_FIELDS] = array("q", addresses)
+        self.fields[7::_FIELDS] = array("q", steps)
