@@ -34,7 +34,7 @@ def test_a_missing_op_file_and_a_wrong_command(node, tmp):
     done = node.opkiln("biuld", check=False)
     assert (done.returncode, done.stderr) == (
         2,
-        "opkiln: there is no command 'biuld'; see `opkiln --help`\n",
+        "opkiln: there is no command 'biuld' (did you mean build?); see `opkiln --help`\n",
     )
 
 
