@@ -59,8 +59,12 @@ void BuildHandler::Build(ParsedRequest request) {
 
 // NOLINTBEGIN(misc-no-recursion): each step only queues the next.
 void BuildHandler::StartRound(const Shared& build) {
-  const std::vector<Caller> callers = parts_.wait_list.EndIfEmpty(build->key);
-  if (callers.empty()) return;
+  const std::vector<Caller> callers = parts_.wait_list.Callers(build->key);
+  if (callers.empty()) {
+    // A caller may have joined since the line above.
+    if (!parts_.wait_list.EndIfEmpty(build->key)) StartRound(build);
+    return;
+  }
   // The latest arrival is used instead of the present time, so that file checks which other builds
   // have made since then can be reused.
   const Time since = std::ranges::max(callers, {}, &Caller::arrived).arrived;
@@ -129,7 +133,7 @@ void BuildHandler::EndRound(const Shared& build, const Response& response) {
   const std::vector<Caller> served = parts_.wait_list.Take(build->key, [&](const Caller& caller) {
     return caller.arrived <= response.as_of && fitting.contains(caller.environment);
   });
-  const bool is_over = parts_.wait_list.EndIfEmpty(build->key).empty();
+  const bool is_over = parts_.wait_list.EndIfEmpty(build->key);
   bool is_first = true;
   for (const Caller& caller : served) {
     if (Deliver(caller, *build->request, response, is_first)) is_first = false;

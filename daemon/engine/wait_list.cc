@@ -41,13 +41,10 @@ std::vector<Caller> WaitList::Take(const Digest& key,
   return taken;
 }
 
-std::vector<Caller> WaitList::EndIfEmpty(const Digest& key) {
+bool WaitList::EndIfEmpty(const Digest& key) {
   Touch();
-  std::vector<Caller> callers;
   const Lock lock(mutex_);
-  for (const Waiter& waiter : calls_.at(key).waiters) callers.push_back(waiter.caller);
-  if (callers.empty()) calls_.erase(key);
-  return callers;
+  return calls_.at(key).waiters.empty() && calls_.erase(key) > 0;
 }
 
 v1::Progress WaitList::Call::Snapshot() const {

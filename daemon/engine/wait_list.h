@@ -32,8 +32,8 @@ class WaitList {
   std::vector<Caller> Callers(const Digest& key);
   // Removes and returns the callers that `wanted` accepts. `wanted` runs under the lock.
   std::vector<Caller> Take(const Digest& key, const std::function<bool(const Caller&)>& wanted);
-  // Ends the call if no caller is left. Otherwise it returns those that are.
-  std::vector<Caller> EndIfEmpty(const Digest& key);
+  // Ends the call if no caller is left. Returns whether it did.
+  bool EndIfEmpty(const Digest& key);
 
   // Sends progress to each caller that shows it or is due a heartbeat. Call it every second.
   void SendProgress();

@@ -17,6 +17,8 @@ namespace {
 // The threads that the daemon needs at its start: gRPC's, RocksDB's, the completion queue's and the
 // pool's first.
 constexpr size_t kThreadsToStart = 15;
+// With this many left to start, the test of those threads is not worth its millisecond.
+constexpr uint64_t kAmpleProcesses = 4096;
 // Threads beyond those for commands: for file checks on a network file system, uploads and
 // housekeeping.
 constexpr uint64_t kSpareThreads = 72;
@@ -38,8 +40,8 @@ Result<> CheckThreadsFit() {
 }  // namespace
 
 Result<std::unique_ptr<ThreadPool>> StartThreads() {
-  TRY(CheckThreadsFit());
   const Capacity capacity = MeasureCapacity();
+  if (capacity.processes < kAmpleProcesses) TRY(CheckThreadsFit());
   // The cpuset may grow. Each core may run a command and the proof of its precompiled header.
   const uint64_t commands =
       2 * std::max<uint64_t>(capacity.cores, std::thread::hardware_concurrency());

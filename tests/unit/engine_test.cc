@@ -22,6 +22,17 @@ class BuildTest : public EngineTest {
     files_.Write("c.cc", "C");
   }
 
+  // Edits a.cc's header during its compile, which leaves no trace, and then calls `next`.
+  void EditUntraced(std::function<void()> next) {
+    node_.commands.During("compiling a.cc", [this, next = std::move(next)](ProcessResult& process) {
+      process.report.clear_accesses();
+      process.report.set_untracked("it escaped");
+      files_.Write("a.cc.h", "new");
+      next();
+      return Result<>();
+    });
+  }
+
   // Lets `events` happen while a command with that label runs.
   void During(const std::string& label, std::function<void()> events) {
     node_.commands.During(label, [events = std::move(events)](ProcessResult&) {
@@ -71,13 +82,7 @@ TEST_F(BuildTest, ACallerThatJoinsAfterAnEditGetsTheNewCode) {
 TEST_F(BuildTest, AJoinedCommandWithUntracedInputsServesOnlyThoseWhoAskedBeforeItBegan) {
   files_.Write("a.cc.h", "old");
   std::shared_ptr<FakeReply> late;
-  node_.commands.During("compiling a.cc", [&](ProcessResult& process) {
-    process.report.clear_accesses();
-    process.report.set_untracked("it escaped");
-    files_.Write("a.cc.h", "new");
-    late = node_.Build(Op("other", "a.cc"));
-    return Result<>();
-  });
+  EditUntraced([&] { late = node_.Build(Op("other", "a.cc")); });
   EXPECT_THAT(Must(node_.Build(Op("op", "a.cc"))->result).notes(),
               testing::Contains(HasSubstr("is not kept")));
   EXPECT_EQ(late->library(), "Anew");
@@ -87,13 +92,7 @@ TEST_F(BuildTest, AResponseIsNotGivenToACallerThatAskedAfterItWasFoundTrue) {
   files_.Write("a.cc.h", "old");
   std::shared_ptr<FakeReply> late;
   // With no trace of the header, only the time of the response can keep the caller back.
-  node_.commands.During("compiling a.cc", [&](ProcessResult& process) {
-    process.report.clear_accesses();
-    process.report.set_untracked("it escaped");
-    files_.Write("a.cc.h", "new");
-    late = node_.Build(Op("op", "a.cc"));
-    return Result<>();
-  });
+  EditUntraced([&] { late = node_.Build(Op("op", "a.cc")); });
   EXPECT_EQ(node_.Build(Op("op", "a.cc"))->library(), "Aold");
   EXPECT_EQ(late->library(), "Anew");
 }
