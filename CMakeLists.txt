@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(opkiln VERSION 0.3.0 LANGUAGES C CXX)
+project(opkiln VERSION 0.4.0 LANGUAGES C CXX)
 
 option(OPKILN_TESTS "Build the tests and benchmarks" OFF)
 option(OPKILN_FUZZ "Build the libFuzzer targets (needs clang)" OFF)

@@ -30,12 +30,15 @@ target_link_libraries(daemon_gpus PRIVATE ${CMAKE_DL_LIBS})
 add_layer(daemon/probe USES daemon/toolchain)
 target_link_libraries(daemon_probe PRIVATE PkgConfig::libelf opkiln_toml)
 
-add_layer(daemon/pch USES daemon/probe)
+add_layer(daemon/paths USES daemon/probe)
+target_link_libraries(daemon_paths PRIVATE PkgConfig::libelf)
+
+add_layer(daemon/pch USES daemon/paths)
 
 add_layer(daemon/history USES daemon/store)
 target_link_libraries(daemon_history PRIVATE ${SQLITECPP_LIBRARY} SQLite::SQLite3)
 
-add_layer(daemon/frontend USES daemon/probe)
+add_layer(daemon/frontend USES daemon/paths)
 add_layer(daemon/engine USES daemon/frontend daemon/history daemon/pch)
 
 add_layer(daemon/server USES daemon/engine EXCLUDE main.cc)

@@ -137,6 +137,7 @@ constexpr auto kSettings = std::to_array<Setting>({
     Row<kDuration, &Settings::response_timeout>("response_timeout", "20s"),
     Row<kCount, &Settings::max_watches>("max_watches", "100000"),
     Row<kFolders, &Settings::immutable>("immutable"),
+    Row<kFolders, &Settings::roots>("roots"),
     Row<kFlag, &Settings::keep_arch_list>("keep_arch_list", "0"),
     Row<kFlag, &Settings::precompile>("precompile", "1"),
     Row<kDebugInfo, &Settings::debug_info>("debug_info", "asked"),

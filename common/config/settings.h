@@ -25,6 +25,7 @@ struct Settings {
   uint64_t max_size = 0;
   uint64_t max_watches = 0;
   Strings immutable;
+  Strings roots;
   bool keep_arch_list = false;
   bool precompile = false;
   bool disable = false;

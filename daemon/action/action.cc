@@ -39,13 +39,18 @@ std::vector<std::pair<std::string, std::string>> Action::Fields() const {
   }
   for (const auto& [name, value] : environment)
     fields.emplace_back("variable " + name, paths.Abstract(value));
-  for (const auto& [name, text] : files) fields.emplace_back("file " + name, text);
+  // opkiln writes a precompiled header's text itself, with paths only in its #import lines.
+  for (const auto& [name, text] : files)
+    fields.emplace_back("file " + name, kind == Kind::kHeader ? paths.Abstract(text) : text);
   for (const auto& [name, blob] : blobs) fields.emplace_back("object " + name, blob.digest());
   fields.insert(fields.end(), {{"directory", paths.Abstract(directory)},
                                {"output", main_output()},
                                {"hardware", hardware}});
   for (size_t i = 1; i < outputs.size(); ++i) fields.emplace_back("output", outputs[i]);
-  for (const auto& [name, folder] : paths.roots()) fields.emplace_back("root", name);
+  for (const auto& [name, root] : paths.roots()) {
+    fields.emplace_back("root", name + (mapped_roots.contains(name) ? " mapped" : "") +
+                                    (pinned_roots.contains(name) ? " pinned" : ""));
+  }
   return fields;
 }
 
@@ -85,6 +90,9 @@ records::Action Action::ToRecord() const {
   record.mutable_outputs()->Assign(outputs.begin(), outputs.end());
   record.set_hardware(hardware);
   *record.mutable_roots() = paths.ToRecords();
+  Pack(pinned_roots, *record.mutable_pinned_roots());
+  record.mutable_mapped_roots()->Assign(mapped_roots.begin(), mapped_roots.end());
+  record.mutable_real_roots()->Assign(real_roots.begin(), real_roots.end());
   record.set_uses_shell(uses_shell);
   record.set_is_large(is_large);
   record.set_for_launcher(for_launcher);
@@ -93,13 +101,15 @@ records::Action Action::ToRecord() const {
 
 Action Action::FromRecord(const records::Action& record) {
   Action action{.kind = EnumOf(record.kind(), Kind::kHeader),
-                .tool = EnumOf(record.tool(), Tool::kNvccOnGcc),
+                .tool = EnumOf(record.tool(), Tool::kHipcc),
                 .label = record.label(),
                 .source = record.source(),
                 .directory = record.directory(),
                 .outputs = {record.outputs().begin(), record.outputs().end()},
                 .hardware = record.hardware(),
                 .paths = PathMap(record.roots()),
+                .mapped_roots = {record.mapped_roots().begin(), record.mapped_roots().end()},
+                .real_roots = {record.real_roots().begin(), record.real_roots().end()},
                 .uses_shell = record.uses_shell(),
                 .is_large = record.is_large(),
                 .for_launcher = record.for_launcher()};
@@ -112,6 +122,7 @@ Action Action::FromRecord(const records::Action& record) {
   for (const auto& variable : record.environment())
     action.environment[variable.name()] = variable.text();
   for (const auto& file : record.files()) action.files[file.name()] = file.text();
+  for (const auto& root : record.pinned_roots()) action.pinned_roots[root.name()] = root.text();
   for (const auto& entry : record.blobs()) action.blobs[entry.name()] = entry.blob();
   return action;
 }

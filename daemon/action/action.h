@@ -55,7 +55,7 @@ struct Action {
   // The numbers of both enums are stored.
   enum class Kind : uint8_t { kProbe, kPythonProbe, kCompile, kLink, kHeader };
   // The compiler, where opkiln knows its options.
-  enum class Tool : uint8_t { kOther, kGcc, kClang, kNvcc, kNvccOnGcc };
+  enum class Tool : uint8_t { kOther, kGcc, kClang, kNvcc, kNvccOnGcc, kHipcc };
   static constexpr size_t kKinds = 5;
 
   Kind kind = Kind::kProbe;
@@ -74,6 +74,13 @@ struct Action {
   // ask for `native` where no flag shows it.
   std::string hardware;
   PathMap paths;
+  // The roots whose folders are known to affect the result, each with the reason.
+  std::map<std::string, std::string> pinned_roots;
+  // The roots whose folders the compiler is to replace by their names in its output.
+  RootNames mapped_roots;
+  // Those of `mapped_roots` that keep their folders all the same. This depends on the files, so it
+  // is not in the key. It is a guess until the command has run.
+  RootNames real_roots;
   // Whether the program pastes the scratch folder's path into shell commands.
   bool uses_shell = false;
   // Whether the command is likely to read thousands of headers.
@@ -84,6 +91,7 @@ struct Action {
 
   void Add(const Strings& args) { argv.insert(argv.end(), args.begin(), args.end()); }
   bool is_probe() const { return kind == Kind::kProbe || kind == Kind::kPythonProbe; }
+  bool is_nvcc() const { return tool == Tool::kNvcc || tool == Tool::kNvccOnGcc; }
   // Empty for a command that only prints.
   std::string main_output() const { return outputs.empty() ? "" : outputs[0]; }
 

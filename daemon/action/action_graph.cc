@@ -32,7 +32,7 @@ GraphKey KeyOf(const ActionGraph& graph) {
     }
     for (const auto& [tag, value] : action.Fields()) {
       const size_t slash = tag.starts_with("file ") ? std::string::npos : value.find('/');
-      if (slash == std::string::npos) {
+      if (slash == std::string::npos || (!action.paths.empty() && value.contains("${"))) {
         without_folders.Field(tag, value);
         continue;
       }

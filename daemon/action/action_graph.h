@@ -1,12 +1,22 @@
 #ifndef OPKILN_DAEMON_ACTION_ACTION_GRAPH_H_
 #define OPKILN_DAEMON_ACTION_ACTION_GRAPH_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "daemon/action/action.h"
 
 namespace opkiln {
+
+struct GraphKey {
+  // The key under which the whole graph's runs are stored. So a library can be found again, here or
+  // on another node, without any of its objects.
+  Digest exact;
+  // Equal for graphs that differ only in the folders of their paths.
+  Digest without_folders;
+  Strings paths;  // The arguments and variables that name those folders.
+};
 
 // The actions of one request. The outputs of the last one are its result.
 struct ActionGraph {
@@ -24,17 +34,10 @@ struct ActionGraph {
 
   // At least one, all with the same roots.
   std::vector<Node> nodes;
+  // The key of the same graph without roots, under which opkiln 0.3.0 and earlier stored it.
+  std::optional<GraphKey> literal_key;
 
   const PathMap& paths() const { return nodes[0].action.paths; }
-};
-
-struct GraphKey {
-  // The key under which the whole graph's runs are stored. So a library can be found again, here or
-  // on another node, without any of its objects.
-  Digest exact;
-  // Equal for graphs that differ only in the folders of their paths.
-  Digest without_folders;
-  Strings paths;  // The arguments and variables that name those folders.
 };
 
 GraphKey KeyOf(const ActionGraph& graph);

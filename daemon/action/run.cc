@@ -51,6 +51,31 @@ void Merge(const records::EnvironmentUse& from, records::EnvironmentUse& into) {
   if (!from.cpu().empty()) into.set_cpu(from.cpu());
 }
 
+void PinRoot(records::Run& run, const std::string& root, const std::string& reason,
+             bool keeps_real_paths) {
+  if (std::ranges::find(run.pinned_roots(), root, &records::PinnedRoot::root) !=
+      run.pinned_roots().end())
+    return;
+  records::PinnedRoot& pinned = *run.add_pinned_roots();
+  pinned.set_root(root);
+  pinned.set_reason(reason);
+  pinned.set_keeps_real_paths(keeps_real_paths);
+}
+
+std::string PinnedElsewhere(const records::Run& run, const PathMap& paths) {
+  if (run.pinned_roots().empty()) return "";
+  const PathMap own(run.roots());
+  for (const records::PinnedRoot& pinned : run.pinned_roots()) {
+    const auto was = own.roots().find(pinned.root());
+    const auto is = paths.roots().find(pinned.root());
+    if (was == own.roots().end() || (is != paths.roots().end() && is->second == was->second))
+      continue;
+    return "the build in " + was->second.folder + " serves no other folder, because " +
+           pinned.reason();
+  }
+  return "";
+}
+
 std::string RealPathOf(const records::Entry& entry) {
   if (!entry.real_path().empty()) return entry.real_path();
   return Absolute(std::filesystem::path(entry.path()).lexically_normal().native(), "/");

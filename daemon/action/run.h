@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/base/text.h"
+#include "daemon/action/path_map.h"
 #include "records.pb.h"
 
 namespace opkiln {
@@ -20,6 +21,13 @@ std::vector<records::Blob> OutputsOf(const records::Run& run);
 // Makes `into` depend on all that `from` depends on: its files, searches, tools and variables.
 void MergeInputs(const records::Run& from, records::Run& into);
 void Merge(const records::EnvironmentUse& from, records::EnvironmentUse& into);
+
+// Pins the root, unless the run has done so already.
+void PinRoot(records::Run& run, const std::string& root, const std::string& reason,
+             bool keeps_real_paths = false);
+// If the run has pinned a root that lies elsewhere in `paths`, returns a sentence that names the
+// folder and the reason. Otherwise it returns an empty string.
+std::string PinnedElsewhere(const records::Run& run, const PathMap& paths);
 
 // The entry's path without links or "..".
 std::string RealPathOf(const records::Entry& entry);

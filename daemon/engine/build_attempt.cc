@@ -76,8 +76,15 @@ class Attempt : public std::enable_shared_from_this<Attempt> {
   void Respond(GraphResult result) {
     result_ = std::move(result);
     if (!result_.error) return Finish(std::unexpected(result_.error.error()));
-    frontend_->Respond(result_, ReportFor(result_, requester_.op, parts_.store.blobs()), requester_,
-                       plan_->fs, std::bind_front(&Attempt::Finish, shared_from_this()));
+    const GraphStep* failed = result_.failed();
+    Result<ActionResult> delivered = frontend_->Localized(
+        failed != nullptr ? failed->result : result_.whole.value_or(ActionResult()));
+    if (!delivered) return Finish(std::unexpected(delivered.error()));
+    delivered_ = *std::move(delivered);
+    v1::Result report = ReportFor(result_, requester_.op);
+    if (result_.whole) report.set_path(parts_.store.blobs().PathOf(delivered_.run.output()));
+    frontend_->Respond(result_, delivered_, std::move(report), requester_, plan_->fs,
+                       std::bind_front(&Attempt::Finish, shared_from_this()));
   }
 
   void Finish(Result<v1::Result> answer) {
@@ -118,8 +125,9 @@ class Attempt : public std::enable_shared_from_this<Attempt> {
     std::string untracked;
     const bool has_library = response.result && result_.whole;
     // `all` merges the inputs of the planning and of all actions, with this requester's paths.
-    records::Run all = has_library ? result_.whole->run : records::Run();
+    records::Run all = has_library ? delivered_.run : records::Run();
     all.clear_roots();
+    all.clear_pinned_roots();
     all.clear_log();
     all.clear_standard_output();
     all.set_revision(kRunRevision);
@@ -187,6 +195,7 @@ class Attempt : public std::enable_shared_from_this<Attempt> {
   ActionGraph graph_;
   std::shared_ptr<PlanInputs> plan_;
   GraphResult result_;
+  ActionResult delivered_;  // The graph's result or its failure, with this requester's paths.
 };
 
 Result<Settings> SettingsIfPlannable(const ParsedRequest& request, const Requester& requester,

@@ -48,14 +48,11 @@ v1::Outcome OutcomeOf(const GraphResult& graph) {
 
 }  // namespace
 
-v1::Result ReportFor(const GraphResult& graph, const std::string& op, const Blobs& blobs) {
+v1::Result ReportFor(const GraphResult& graph, const std::string& op) {
   v1::Result report;
   report.set_name(op);
   report.set_outcome(OutcomeOf(graph));
-  if (graph.whole) {
-    report.set_path(blobs.PathOf(graph.whole->run.output()));
-    report.set_key(graph.whole->run.key());
-  }
+  if (graph.whole) report.set_key(graph.whole->run.key());
   for (const std::string& note : graph.notes) report.add_notes(ValidUtf8(note));
   size_t command_bytes = 0;
   for (const auto& [action, result] : graph.steps) {

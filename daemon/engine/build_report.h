@@ -10,8 +10,8 @@
 
 namespace opkiln {
 
-// Returns the name, path, key, outcome, commands, warnings and notes for the caller.
-v1::Result ReportFor(const GraphResult& graph, const std::string& op, const Blobs& blobs);
+// Returns the name, key, outcome, commands, warnings and notes for the caller.
+v1::Result ReportFor(const GraphResult& graph, const std::string& op);
 
 // Returns the build's record for the history, or nullopt if no command ran, nothing was fetched and
 // `error` is empty.

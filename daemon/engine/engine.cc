@@ -25,8 +25,9 @@ Engine::Engine(const std::string& folder, const Settings& settings, Package pack
                  return Upgraded(std::move(run), store_, *inputs_.tree().mounts());
                }),
       scheduler_(tasks_, std::move(seams.measure), compile_timeout_ + compile_timeout_ / 10),
-      executor_(
-          {store_, inputs_, environments_, actions_, scheduler_, tuner_, seams.commands, tasks_}),
+      relocator_(store_),
+      executor_({store_, inputs_, environments_, actions_, scheduler_, tuner_, relocator_,
+                 seams.commands, tasks_}),
       gpus_(package_),
       headers_(store_, executor_),
       graphs_(store_, inputs_, executor_, headers_, remote_),

@@ -10,6 +10,7 @@
 #include "daemon/engine/housekeeper.h"
 #include "daemon/engine/planning_handlers.h"
 #include "daemon/engine/sharing_handlers.h"
+#include "daemon/paths/compiler_relocator.h"
 #include "daemon/toolchain/compiler_tuner.h"
 
 namespace opkiln {
@@ -87,6 +88,7 @@ class Engine {
   ActionCache actions_;
   Scheduler scheduler_;
   CompilerTuner tuner_;
+  CompilerRelocator relocator_;
   Executor executor_;
   GpuCache gpus_;
   PchCache headers_;

@@ -4,6 +4,7 @@
 #include "daemon/frontend/frontend.h"
 #include "daemon/probe/compiler.h"
 #include "daemon/probe/doctor.h"
+#include "daemon/store/layout.h"
 
 namespace opkiln {
 namespace {
@@ -99,6 +100,11 @@ void PlanningHandlers::Warm(const Message& message, const Call& call) {
     v1::Result report;
     if (message->subject_case() == v1::BuildRequest::SUBJECT_NOT_SET) {
       *requests = headers_.Latest(context.environment);
+      for (auto& [make, op, environment] : *requests) {
+        if (make.paths.empty())
+          make = WithRoots(make, EmptyFolder(store_.folder()),
+                           {context.fs, environment, context.settings, context.package});
+      }
       return report;
     }
     const std::unique_ptr<Frontend> frontend = FrontendFor(*message, store_, executor_);

@@ -6,12 +6,27 @@
 #include "daemon/remote/trust.h"
 
 namespace opkiln {
+namespace {
+
+void MoveAllButManifests(records::Run& run, const PathMove& move, const PathMap& paths) {
+  for (records::Search& search : *run.mutable_searches()) {
+    for (std::string& match : *search.mutable_matches()) match = move.Real(match);
+  }
+  for (records::Tool& tool : *run.mutable_environment()->mutable_tools())
+    tool.set_path(move(tool.path()));
+  run.set_log(move(run.log()));
+  run.set_standard_output(move(run.standard_output()));
+  *run.mutable_roots() = paths.ToRecords();
+}
+
+}  // namespace
 
 std::optional<ActionResult> ActionCache::Lookup(const Digest& key, const PathMap& paths,
                                                 const Requester& requester) {
   auto record = store_.index().Get<records::ActionRecord>(key.bytes());
   if (!record) return std::nullopt;
   for (records::Run& stored : *record->mutable_runs()) {
+    if (!MayFit(stored, paths, requester.since)) continue;
     if (Result<ActionResult> result = Adopt(std::move(stored), paths, requester))
       return *std::move(result);
   }
@@ -29,10 +44,16 @@ Result<ActionResult> ActionCache::Adopt(records::Run run, const PathMap& paths,
                                         Outputs outputs) {
   std::optional<records::Run> own = Trusted(std::move(run), requester.sharing, fs);
   if (!own) return Fail(Code::kUnfit, "the trusted keys");
+  const PathMap from(own->roots());
+  if (!from.HasSameNames(paths) || !PinnedElsewhere(*own, paths).empty())
+    return Fail(Code::kUnfit, "a folder");
+  const PathMove move(from, paths);
+  if (!move.empty()) MoveAllButManifests(*own, move, paths);
+  own->clear_distinguishing();
   if (!SearchesMatch(own->searches(), *requester.environment, fs))
     return Fail(Code::kUnfit, "a program on PATH");
-  own = Rebased(*std::move(own), paths);
-  if (!own || !ManifestsMatch(*own, fs)) return Fail(Code::kUnfit, "an input");
+  if (!(move.empty() ? ManifestsMatch(*own, fs) : MoveManifests(*own, move, fs)))
+    return Fail(Code::kUnfit, "an input");
   if (!environments_.CheckFor(own->environment()).Matches(*requester.environment))
     return Fail(Code::kUnfit, "a variable");
   ActionResult result{.run = *std::move(own)};
@@ -51,27 +72,29 @@ std::optional<records::Run> ActionCache::Trusted(records::Run run, const v1::Sha
   return run.revision() < kRunRevision ? upgrade_(std::move(run)) : std::move(run);
 }
 
-std::optional<records::Run> ActionCache::Rebased(records::Run run, const PathMap& paths) {
-  const PathMap from(run.roots());
-  if (from == paths) return run;
-  if (!from.HasSameNames(paths)) return std::nullopt;
-  const auto rebase = [&](std::string& id) {
-    auto manifest = store_.index().Get<records::Manifest>(id);
-    if (!manifest) return false;
-    for (records::Entry& entry : *manifest->mutable_entries()) {
-      entry.set_path(from.Rebase(entry.path(), paths));
-      entry.set_real_path(from.Rebase(entry.real_path(), paths));
+bool ActionCache::MayFit(const records::Run& run, const PathMap& paths, Time since) {
+  if (!PinnedElsewhere(run, paths).empty()) return false;
+  if (run.distinguishing().empty()) return true;
+  const PathMove move(PathMap(run.roots()), paths);
+  RecordingFileSystem fs(inputs_, since);
+  return std::ranges::all_of(run.distinguishing(), [&](const records::Entry& entry) {
+    return move.IsOnTheWay(entry) || fs.Holds(move.empty() ? entry : move(entry));
+  });
+}
+
+bool ActionCache::MoveManifests(records::Run& run, const PathMove& move, RecordingFileSystem& fs) {
+  const auto move_one = [&](std::string& id) {
+    auto stored = store_.index().Get<records::Manifest>(id);
+    if (!stored) return false;
+    records::Manifest moved;
+    for (records::Entry& entry : *stored->mutable_entries()) {
+      if (!move.IsOnTheWay(entry)) *moved.add_entries() = move(std::move(entry));
     }
-    id = Digest::Of(manifest->SerializeAsString()).bytes();
-    return store_.PutManifest(id, *manifest).has_value();
+    id = fs.StoreIfItMatches(moved).value_or("");
+    return !id.empty();
   };
-  if (!rebase(*run.mutable_manifest()) ||
-      !std::ranges::all_of(*run.mutable_more_manifests(), rebase))
-    return std::nullopt;
-  for (records::Tool& tool : *run.mutable_environment()->mutable_tools())
-    tool.set_path(from.Rebase(tool.path(), paths));
-  *run.mutable_roots() = paths.ToRecords();
-  return run;
+  return move_one(*run.mutable_manifest()) &&
+         std::ranges::all_of(*run.mutable_more_manifests(), move_one);
 }
 
 bool ManifestsMatch(const records::Run& run, RecordingFileSystem& fs) {

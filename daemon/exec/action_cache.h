@@ -33,22 +33,27 @@ class ActionCache {
 
   // Returns the run with its roots moved to `paths`, if it fits the requester. It fits when
   // 1. this node made it, or a key that the requester trusts has signed it;
-  // 2. each name that it looked for on PATH and LD_LIBRARY_PATH leads to the same file;
-  // 3. each entry of its manifests matches, with its roots moved to `paths`;
-  // 4. the variables that its tools name have the same values; and
-  // 5. its outputs are in the store, undamaged.
+  // 2. each root that it has pinned has the same folder in `paths`;
+  // 3. each name that it looked for on PATH and LD_LIBRARY_PATH leads to the same file;
+  // 4. each entry of its manifests matches;
+  // 5. the variables that its tools name have the same values; and
+  // 6. its outputs are in the store, undamaged.
   // The error is kUnfit, and names what differs. `fs` records the files that the answer depends on.
   Result<ActionResult> Adopt(records::Run run, const PathMap& paths, const Requester& requester,
                              RecordingFileSystem& fs, Outputs outputs = Outputs::kCheck);
   Result<ActionResult> Adopt(records::Run run, const PathMap& paths, const Requester& requester,
                              Outputs outputs = Outputs::kCheck);
 
+  // A quick test that reads no manifest. If it is false, Adopt() would refuse the run.
+  bool MayFit(const records::Run& run, const PathMap& paths, Time since);
+
   // Checks only the run's signer (condition 1 above), and upgrades a run of an earlier revision.
   std::optional<records::Run> Trusted(records::Run run, const v1::Sharing& sharing,
                                       RecordingFileSystem& fs);
 
  private:
-  std::optional<records::Run> Rebased(records::Run run, const PathMap& paths);
+  // Moves the run's manifests, and returns whether they then match.
+  bool MoveManifests(records::Run& run, const PathMove& move, RecordingFileSystem& fs);
 
   Store& store_;
   Inputs& inputs_;
@@ -56,7 +61,7 @@ class ActionCache {
   const Upgrader upgrade_;
 };
 
-// Whether each entry of the run's manifests matches the files (condition 3 of Adopt()).
+// Whether each entry of the run's manifests matches the files (condition 4 of Adopt()).
 bool ManifestsMatch(const records::Run& run, RecordingFileSystem& fs);
 
 }  // namespace opkiln

@@ -35,12 +35,21 @@ std::string CostKey(const Action& action, const std::string& op) {
   return action.source.empty() ? op + " " + action.label : action.source;
 }
 
+Digest PlaceOf(const Digest& key, const PathMap& paths) {
+  if (paths.empty()) return key;
+  Hasher place;
+  for (const auto& [name, root] : paths.roots()) place.Field(root.folder, root.real);
+  return place.Add(key.bytes()).Finish();
+}
+
 // Tells whether an action's source differs from when this was made. Thread-safe.
 class SourceWatch {
  public:
   SourceWatch(Inputs& inputs, std::string path)
       : inputs_(inputs), path_(std::move(path)), first_(Content()) {}
 
+  // The digest of the source when this was made.
+  const std::string& first() const { return first_; }
   bool Changed() const { return Content() != first_; }
   // Like Changed(), but checks at most once a second, and returns false in between.
   bool ChangedLately() {
@@ -73,6 +82,9 @@ struct Executor::Execution {
   Done done;
   Shortcut shortcut;
   std::string folder;
+  Digest place;  // The key together with the roots' folders.
+  // The key together with the source's contents, while an execution in other folders may serve.
+  std::optional<Digest> anywhere;
 
   BuildProgress::Step step;
   Scheduler::Job job;
@@ -81,13 +93,30 @@ struct Executor::Execution {
   int restarts = 0;
   Time started = Time::max();  // Of its last command.
   bool could_not_fork = false;
+  int wrong_guesses = 0;
 };
 
 void Executor::Run(Action action, Requester requester, Done done, Shortcut shortcut) {
   const Digest key = action.Key();
+  const Digest place = PlaceOf(key, action.paths);
+  std::optional<Digest> anywhere;
+  if (!action.paths.empty() && action.pinned_roots.empty() && action.real_roots.empty())
+    anywhere =
+        Hasher().Add(key.bytes()).Add(SourceWatch(parts_.inputs, action.source).first()).Finish();
   JoinOrLead(std::make_shared<Execution>(
       Execution{std::move(action), key, std::move(requester), std::move(done), std::move(shortcut),
-                parts_.store.scratch_folder() + "/" + ShortHex(key.bytes())}));
+                parts_.store.scratch_folder() + "/" + ShortHex(place.bytes()), place, anywhere}));
+}
+
+void Executor::GuessRealRoots(Action& action) {
+  if (action.mapped_roots.empty()) return;
+  const auto record = parts_.store.index()
+                          .Get<records::ActionRecord>(action.Key().bytes())
+                          .value_or(records::ActionRecord());
+  const auto last = std::ranges::find(record.runs(), action.paths,
+                                      [](const records::Run& run) { return PathMap(run.roots()); });
+  action.real_roots =
+      parts_.relocator.GuessRealRoots(action, last == record.runs().end() ? nullptr : &*last);
 }
 
 // NOLINTBEGIN(misc-no-recursion): each step only queues the next.
@@ -101,11 +130,17 @@ void Executor::JoinOrLead(const Shared& execution) {
     return fail(Fail(Code::kNotCached, "the op is not built"));
   {
     const Lock lock(mutex_);
-    if (const auto [waiters, is_new] = running_.try_emplace(execution->key); !is_new) {
+    auto waiters = running_.find(execution->place);
+    if (waiters == running_.end() && execution->anywhere) {
+      const auto [other, is_new] = places_.try_emplace(*execution->anywhere, execution->place);
+      if (!is_new) waiters = running_.find(other->second);
+    }
+    if (waiters != running_.end()) {
       if (!requester.may_join) return fail(Interrupted());
       execution->step = requester.progress->Begin(action.label);
       return waiters->second.push_back(execution);
     }
+    running_[execution->place];
   }
   // An equal action may have ended since the caller looked.
   std::optional<ActionResult> stored = parts_.cache.Lookup(execution->key, action.paths, requester);
@@ -142,16 +177,20 @@ void Executor::Finish(const Shared& leader, Result<ActionResult> result) {
   std::vector<Shared> waiters;
   {
     const Lock lock(mutex_);
-    waiters = std::move(running_.extract(leader->key).mapped());
+    waiters = std::move(running_.extract(leader->place).mapped());
+    if (leader->anywhere) places_.erase(*leader->anywhere);
   }
   const auto shared =
       waiters.empty() ? nullptr : std::make_shared<const Result<ActionResult>>(result);
-  for (const Shared& waiter : waiters)
-    parts_.tasks.Post(
-        [this, waiter, shared, started = leader->started, limits = leader->requester.limits] {
-          const Requester& requester = waiter->requester;
-          Resume(waiter, *shared, started >= requester.since && limits == requester.limits);
-        });
+  for (const Shared& waiter : waiters) {
+    const Requester& requester = waiter->requester;
+    const bool is_here = waiter->place == leader->place;
+    // A waiter tries one other place. If all differed, they would otherwise compile one by one.
+    if (!is_here) waiter->anywhere.reset();
+    const bool would_fail_alike = is_here && leader->started >= requester.since &&
+                                  leader->requester.limits == requester.limits;
+    parts_.tasks.Post([=, this] { Resume(waiter, *shared, would_fail_alike); });
+  }
   leader->done(std::move(result));
 }
 
@@ -196,14 +235,14 @@ Result<std::optional<ActionResult>> Executor::RunOnce(Execution& execution) {
   const Scheduler::Job& job = execution.job;
   const auto run = [&](const Action& command, std::string_view suffix,
                        const std::function<bool()>& cancelled) -> Result<ProcessResult> {
-    Scratch scratch =
-        TRY(Scratch::Create(execution.folder + std::string(suffix), command, parts_.store.blobs()));
+    const std::string folder = execution.folder + std::string(suffix);
+    Scratch scratch = TRY(Scratch::Create(folder, command, parts_.store.blobs()));
     const auto must_end = [&] {
       return HasGivenUp(requester) || (cancelled && cancelled()) ||
              parts_.scheduler.MustYield(job.priority) ||
              (execution.restarts < kMaxRestarts && source.ChangedLately());
     };
-    return parts_.commands.Run(command, std::move(scratch),
+    return parts_.commands.Run(parts_.relocator.WithPrefixMaps(command, folder), std::move(scratch),
                                {inherited, job.cpus, job.priority == Priority::kIdle,
                                 job.priority == Priority::kAhead, requester.limits, must_end});
   };
@@ -284,6 +323,13 @@ Result<std::optional<ActionResult>> Executor::Evaluate(Execution& execution, Pro
   // If a tool names a variable that was withheld from the command, run it again with that variable.
   for (const records::Variable& variable : result.run.environment().variables()) {
     if (!inherited.contains(variable.name())) return std::nullopt;
+  }
+  RootNames real_roots = parts_.relocator.Examine(action, *requester.environment, result);
+  if (real_roots != action.real_roots && result.changed.empty()) {
+    // A second wrong guess means that the files change, or that what they include depends on it.
+    if (++execution.wrong_guesses > 1)
+      real_roots.insert(action.real_roots.begin(), action.real_roots.end());
+    if (std::exchange(execution.action.real_roots, real_roots) != real_roots) return std::nullopt;
   }
   result.limits = requester.limits;
   return result;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "daemon/exec/action_cache.h"
+#include "daemon/exec/relocator.h"
 #include "daemon/exec/tuner.h"
 #include "daemon/runner/command_runner.h"
 
@@ -30,8 +31,8 @@ struct CommandSlot {
 using Shortcut = std::function<std::optional<ProcessResult>(const Action&, const CommandSlot&)>;
 
 // Runs actions when the scheduler admits them, and stores their runs. Equal actions share one
-// execution. A command runs again if it was killed or its source was edited. Only a command that is
-// running holds a thread. Thread-safe.
+// execution, also across folders. A command runs again if it was killed or its source was edited.
+// Only a command that is running holds a thread. Thread-safe.
 class Executor {
  public:
   using Done = std::function<void(Result<ActionResult>)>;
@@ -44,6 +45,7 @@ class Executor {
     ActionCache& cache;
     Scheduler& scheduler;
     const Tuner& tuner;
+    Relocator& relocator;
     CommandRunner& commands;
     TaskRunner& tasks;
   };
@@ -53,6 +55,9 @@ class Executor {
   // Runs an action that the cache did not have. If an equal action is running, it waits for that
   // one and takes its result if that fits. Calls `done` once, from another task.
   void Run(Action action, Requester requester, Done done, Shortcut shortcut = {});
+
+  // Sets the action's `real_roots` to the best guess. After a wrong guess the command runs twice.
+  void GuessRealRoots(Action& action);
 
   // Returns the duration of the action's last run, or else a guess that is good enough to order an
   // op's compiles.
@@ -95,9 +100,11 @@ class Executor {
   std::atomic<uint64_t> shortcuts_ = 0;
 
   Mutex mutex_;
-  // For each running key, the executions that wait for it. A key runs only once at a time, so its
-  // scratch folder can be named after it.
+  // For each running key in its folders, the executions that wait for it. Such a place runs only
+  // once at a time, so its scratch folder can be named after it.
   std::unordered_map<Digest, std::vector<Shared>> running_ ABSL_GUARDED_BY(mutex_);
+  // For each running key with its source's contents, the place that other folders may join.
+  std::unordered_map<Digest, Digest> places_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace opkiln

@@ -48,11 +48,12 @@ class GraphExecution : public std::enable_shared_from_this<GraphExecution> {
   void Advance(std::vector<size_t> ready) {
     std::vector<Accelerator::Miss> misses;
     for (size_t i = 0; i < ready.size(); ++i) {
-      const Action& action = graph_.nodes[ready[i]].action;
+      Action& action = graph_.nodes[ready[i]].action;
       if (std::optional<ActionResult> stored = executor_.cache().Lookup(action, requester_)) {
         const Lock lock(mutex_);
         Record(ready[i], *std::move(stored), ready);
       } else {
+        executor_.GuessRealRoots(action);
         misses.push_back({ready[i], &action, executor_.ExpectedSeconds(action, requester_.op)});
       }
     }
@@ -177,7 +178,7 @@ class GraphExecution : public std::enable_shared_from_this<GraphExecution> {
     TaskRunner::Task start;
   };
 
-  // A node's action is written once, before it is ready, and is read only after that.
+  // A node's action is written only before it is queued.
   ActionGraph graph_;
   const Requester requester_;
   Executor& executor_;

@@ -4,6 +4,8 @@
 #include <ranges>
 #include <utility>
 
+#include "daemon/store/distinguishing.h"
+
 namespace opkiln {
 namespace {
 
@@ -17,6 +19,9 @@ ActionResult Combined(const std::vector<GraphStep>& steps) {
     key.Add(action.Key().bytes());
     whole.run.set_seconds(whole.run.seconds() + result.run.seconds());
     MergeInputs(result.run, whole.run);
+    if (!result.untracked.empty()) whole.untracked = result.untracked;
+    for (const records::PinnedRoot& pinned : result.run.pinned_roots())
+      PinRoot(whole.run, pinned.root(), pinned.reason());
   }
   // A link's key changes with its objects, but a lone compile's key does not change with its
   // source. So the output's digest is added.
@@ -35,41 +40,51 @@ const GraphStep* GraphResult::failed() const {
 
 void GraphRunner::Run(ActionGraph graph, const Requester& requester,
                       std::function<void(GraphResult)> done) {
-  const GraphKey key = KeyOf(graph);
   const bool has_tier = !requester.sharing.location().empty();
-  GraphResult result{.key = {requester.op, key.exact,
-                             has_tier ? BucketOf(graph, key, requester.since) : Digest(),
-                             key.paths}};
+  const auto remote_key = [&](const GraphKey& key, const PathMap& roots) {
+    return RemoteKey{requester.op, key.exact,
+                     has_tier ? BucketOf(graph, key, requester.since) : Digest(), key.paths, roots};
+  };
+  std::vector<RemoteKey> keys = {remote_key(KeyOf(graph), graph.paths())};
+  if (graph.literal_key) keys.push_back(remote_key(*graph.literal_key, {}));
   ActionCache& cache = executor_.cache();
-  result.whole = cache.Lookup(key.exact, graph.paths(), requester);
-  if (result.whole) return done(std::move(result));
+  for (const RemoteKey& key : keys) {
+    if (auto stored = cache.Lookup(key.key, key.roots, requester))
+      return done({.whole = std::move(stored), .key = key});
+  }
+  GraphResult result{.key = keys[0]};
   if (!has_tier || requester.cached_only)
     return Execute(std::move(graph), requester, std::move(result), std::move(done));
 
   FetchRequest request{
-      .key = result.key,
+      .keys = keys,
+      .may_fit = [&cache, since = requester.since](
+                     const records::Run& run,
+                     const PathMap& paths) { return cache.MayFit(run, paths, since); },
       .fits =
-          [&cache, paths = graph.paths(), requester](const records::Run& run) {
+          [&cache, requester](const records::Run& run, const PathMap& paths) {
             return cache.Adopt(run, paths, requester, ActionCache::Outputs::kIgnore).has_value();
           },
       .progress = requester.progress,
       .cancelled = [this] { return executor_.cancelled(); },
       .is_one_of_many = requester.owner.is_build_tool};
-  remote_.Fetch(
-      requester.sharing, std::move(request),
-      [this, graph = std::move(graph), requester, result = std::move(result),
-       done = std::move(done)](FetchResult fetched) mutable {
-        result.lease = std::move(fetched.lease);
-        result.notes = std::move(fetched.notes);
-        if (!fetched.run) {
-          result.other_path = std::move(fetched.other_path);
-        } else if (auto adopted = executor_.cache().Adopt(*fetched.run, graph.paths(), requester)) {
-          adopted->source = ActionResult::Source::kFetched;
-          result.whole = *std::move(adopted);
-          return done(std::move(result));
-        }
-        Execute(std::move(graph), requester, std::move(result), std::move(done));
-      });
+  remote_.Fetch(requester.sharing, std::move(request),
+                [this, graph = std::move(graph), requester, result = std::move(result),
+                 done = std::move(done)](FetchResult fetched) mutable {
+                  result.lease = std::move(fetched.lease);
+                  result.notes = std::move(fetched.notes);
+                  if (!fetched.run) {
+                    result.other_path = std::move(fetched.other_path);
+                    result.unfit = std::move(fetched.unfit);
+                  } else if (auto adopted = executor_.cache().Adopt(*fetched.run, fetched.key.roots,
+                                                                    requester)) {
+                    result.key = std::move(fetched.key);
+                    adopted->source = ActionResult::Source::kFetched;
+                    result.whole = *std::move(adopted);
+                    return done(std::move(result));
+                  }
+                  Execute(std::move(graph), requester, std::move(result), std::move(done));
+                });
 }
 
 // Each edit of a source starts a bucket of its own, so buckets stay small.
@@ -104,8 +119,9 @@ bool GraphRunner::IsToUpload(const GraphResult& result, const Requester& request
 void GraphRunner::Publish(GraphResult& result, const Requester& requester,
                           std::function<void()> uploaded) {
   if (!result.whole) return;
-  const ActionResult& whole = *result.whole;
+  ActionResult& whole = *result.whole;
   const bool is_new = whole.source != ActionResult::Source::kStored;
+  Distinguish(whole.run, result.unfit, store_.index());
   // A full disk is no reason to withhold a library that is stored.
   if (is_new) std::ignore = store_.Keep(result.key.key.bytes(), whole.run, requester.op);
   if (!IsToUpload(result, requester)) return;

@@ -23,7 +23,9 @@ struct GraphResult {
   RemoteKey key;
   std::shared_ptr<Lease> lease;
   Strings notes;
-  std::string other_path;  // As in FetchResult.
+  // FetchResult describes these two.
+  std::string other_path;
+  std::vector<records::Run> unfit;
 
   // The first command that failed, or null.
   const GraphStep* failed() const;

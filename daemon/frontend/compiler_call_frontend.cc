@@ -3,6 +3,10 @@
 #include "common/base/files.h"
 #include "daemon/base/utf8.h"
 #include "daemon/frontend/blame.h"
+#include "daemon/paths/dependency_file.h"
+#include "daemon/paths/folders.h"
+#include "daemon/paths/roots.h"
+#include "daemon/probe/toolkit.h"
 
 namespace opkiln {
 
@@ -15,16 +19,39 @@ Result<ActionGraph> CompilerCallFrontend::Plan(Hardware& hardware, const ProbeCo
   call_ = TRY(ResolveInvocation(request_, hardware, for_launcher));
   name_ = ValidUtf8(std::string(BaseName(call_.invocation.source)));
   Action action = PlanInvocation(call_.invocation, call_.base);
+  const GraphKey literal_key = KeyOf({{{action}}});
+  RootHints hints{.takes_prefix_maps = call_.compiler.takes_prefix_maps()};
+  if (action.is_nvcc() || action.tool == Action::Tool::kHipcc)
+    hints.toolkit = DirName(DirName(call_.invocation.compiler));
+  // Only a source in a build tool's folder gets other internal names than nvcc would give it.
+  if (const auto known = KnownFolderOf(action.source);
+      action.is_nvcc() && known && known->kind == RootKind::kSourceTree) {
+    hints.takes_source_names =
+        InspectNvcc(call_.invocation.compiler, hardware.cpu().machine(), for_launcher)
+            .value_or(Toolkit())
+            .takes_source_names();
+  }
+  Relocate({&action}, hints, context);
   paths_ = action.paths;
   output_ = action.main_output();
-  return ActionGraph{{{std::move(action)}}};
+  return ActionGraph{{{std::move(action)}},
+                     paths_.empty() ? std::nullopt : std::optional(literal_key)};
 }
 
-void CompilerCallFrontend::Respond(const GraphResult& graph, v1::Result report,
-                                   const Requester& requester, RecordingFileSystem& /*fs*/,
-                                   Answer answer) {
-  const ActionResult& result =
-      graph.steps.empty() && graph.whole ? *graph.whole : graph.steps[0].result;
+Result<ActionResult> CompilerCallFrontend::Localized(ActionResult result) {
+  const PathMove move(PathMap(result.run.builder_roots()), paths_);
+  if (move.empty()) return result;
+  for (records::Blob& dependencies : *result.run.mutable_more_outputs()) {
+    const std::string text = TRY(ReadFile(store_.blobs().PathOf(dependencies)));
+    dependencies = TRY(
+        store_.AddBlob(MovedDependencies(text, move, call_.base.tool), dependencies, result.pins));
+  }
+  return result;
+}
+
+void CompilerCallFrontend::Respond(const GraphResult& /*graph*/, const ActionResult& result,
+                                   v1::Result report, const Requester& requester,
+                                   RecordingFileSystem& /*fs*/, Answer answer) {
   const std::string& log = result.run.log();
   // After an untracked run, or a failure with no error message, the launcher runs the plain
   // command. That has all the side effects, and shows the real error.
@@ -53,17 +80,11 @@ v1::Compiled CompilerCallFrontend::Describe(const ActionResult& result) const {
   compiled.set_source(call_.invocation.source);
   compiled.set_output(call_.invocation.output);
   compiled.set_dependency_output(call_.invocation.dependency_output);
-  // A call has at most one further output, and one root.
+  // A call has at most one further output.
   for (const records::Blob& dependencies : result.run.more_outputs())
-    compiled.set_dependencies(blobs_.PathOf(dependencies));
+    compiled.set_dependencies(store_.blobs().PathOf(dependencies));
   for (const std::string& name : result.removed)
     name == output_ ? compiled.set_removes_output(true) : compiled.set_removes_dependencies(true);
-  for (const records::Root& root : result.run.builder_roots()) {
-    const auto own = paths_.roots().find(root.name());
-    if (own == paths_.roots().end()) continue;
-    compiled.set_moved_from(root.folder());
-    compiled.set_moved_to(own->second);
-  }
   return compiled;
 }
 

@@ -13,20 +13,21 @@ namespace opkiln {
 // could not reproduce fails with kUncacheable.
 class CompilerCallFrontend final : public Frontend {
  public:
-  CompilerCallFrontend(const v1::Invocation& request, const Blobs& blobs, Executor& executor)
-      : request_(request), blobs_(blobs), executor_(executor) {}
+  CompilerCallFrontend(const v1::Invocation& request, Store& store, Executor& executor)
+      : request_(request), store_(store), executor_(executor) {}
 
   Result<ActionGraph> Plan(Hardware& hardware, const ProbeContext& context) override;
   std::string name() const override { return name_; }
   Strings notes() const override { return {}; }
-  void Respond(const GraphResult& graph, v1::Result report, const Requester& requester,
-               RecordingFileSystem& fs, Answer answer) override;
+  Result<ActionResult> Localized(ActionResult result) override;
+  void Respond(const GraphResult& graph, const ActionResult& result, v1::Result report,
+               const Requester& requester, RecordingFileSystem& fs, Answer answer) override;
 
  private:
   v1::Compiled Describe(const ActionResult& result) const;
 
   const v1::Invocation& request_;
-  const Blobs& blobs_;
+  Store& store_;
   Executor& executor_;
 
   std::string name_;

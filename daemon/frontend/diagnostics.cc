@@ -27,6 +27,9 @@ Strings IncludePath(const Action& action, const ResolvedOp& resolved) {
   const Options options = ParseOptions(args, Dialect::kGnu).value_or(Options());
   Strings folders = ValuesOf(options, Meaning::kIncludeDir);
   Append(folders, ValuesOf(options, Meaning::kSystemIncludeDir));
+  // This drops the empty folder that stands for conda's, which the op itself does not name.
+  if (resolved.conda_include_dir.empty() && !action.paths.empty() && !folders.empty())
+    folders.pop_back();
   Append(folders, resolved.cxx.include_dirs);
   return folders;
 }

@@ -8,7 +8,7 @@ namespace opkiln {
 std::unique_ptr<Frontend> FrontendFor(const v1::BuildRequest& request, Store& store,
                                       Executor& executor) {
   if (request.has_invocation())
-    return std::make_unique<CompilerCallFrontend>(request.invocation(), store.blobs(), executor);
+    return std::make_unique<CompilerCallFrontend>(request.invocation(), store, executor);
   return std::make_unique<OpFrontend>(request, store);
 }
 

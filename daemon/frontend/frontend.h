@@ -29,11 +29,16 @@ class Frontend {
   // What planning has to tell the user.
   virtual Strings notes() const = 0;
 
+  // Returns the result with this requester's folders in the outputs that hold paths. What is stored
+  // and shared stays as it is.
+  virtual Result<ActionResult> Localized(ActionResult result) = 0;
+
   // Turns the result of a graph that ended without an error into the answer. A command may still
-  // have failed. `report` holds the fields that all frontends share. `fs` records any further file
-  // that the answer depends on. Calls `answer` once, perhaps before it returns.
-  virtual void Respond(const GraphResult& graph, v1::Result report, const Requester& requester,
-                       RecordingFileSystem& fs, Answer answer) = 0;
+  // have failed. `result` is what Localized() made of the graph's result or failure. `report` holds
+  // the fields that all frontends share. `fs` records any further file that the answer depends on.
+  // Calls `answer` once, perhaps before it returns.
+  virtual void Respond(const GraphResult& graph, const ActionResult& result, v1::Result report,
+                       const Requester& requester, RecordingFileSystem& fs, Answer answer) = 0;
 };
 
 std::unique_ptr<Frontend> FrontendFor(const v1::BuildRequest& request, Store& store,

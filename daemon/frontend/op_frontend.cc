@@ -3,8 +3,12 @@
 #include "common/base/files.h"
 #include "daemon/base/secrets.h"
 #include "daemon/frontend/diagnostics.h"
+#include "daemon/paths/folders.h"
+#include "daemon/paths/roots.h"
+#include "daemon/paths/run_paths.h"
 #include "daemon/probe/resolve.h"
 #include "daemon/probe/symbol_versions.h"
+#include "daemon/store/layout.h"
 #include "daemon/toolchain/commands.h"
 
 namespace opkiln {
@@ -14,6 +18,35 @@ std::string ConcealedCommand(const Action& action) {
   Secrets secrets;
   for (const Arg& arg : action.argv) secrets.AddFrom(arg.text);
   return secrets.Conceal(action.CommandLine());
+}
+
+// Returns the deepest folder that holds hipify's files and the include folders that lead to them.
+std::string TranslatedRoot(const ResolvedOp& resolved) {
+  Strings include_dirs = ValuesOf(resolved.cxx_options, Meaning::kIncludeDir);
+  Append(include_dirs, ValuesOf(resolved.gpu_options, Meaning::kIncludeDir));
+  Append(include_dirs, resolved.op.include_dirs());
+  std::string root;
+  for (const auto& [path, text] : resolved.translated) {
+    // An #include may go up from there.
+    if (text.contains("../") || path.contains("/../") || !path.starts_with('/')) return "/";
+    root = CommonFolder(DirName(path), root.empty() ? path : root);
+  }
+  for (const std::string& folder : include_dirs) {
+    if (folder.contains("..")) return "/";
+    if (!root.empty() && IsWithin(root, Absolute(folder, "/"))) root = Absolute(folder, "/");
+  }
+  return root.empty() ? "/" : root;
+}
+
+// Removes from the op's commands what would tie them to one place, apart from the roots.
+ResolvedOp Portable(ResolvedOp resolved, const std::string& empty_folder) {
+  if (resolved.cxx.family == Compiler::Family::kOther) return resolved;
+  // Outside conda, an empty folder is searched in place of conda's. The manifest then has each name
+  // that would have been looked for there, so the result can serve a conda environment too.
+  if (resolved.conda_include_dir.empty())
+    resolved.conda_include_dir = resolved.fallback_include_dirs.emplace_back(empty_folder);
+  resolved.translated_root = TranslatedRoot(resolved);
+  return resolved;
 }
 
 Result<ActionGraph> GraphOf(const ResolvedOp& resolved) {
@@ -44,11 +77,36 @@ Result<ActionGraph> OpFrontend::Plan(Hardware& hardware, const ProbeContext& con
   resolved_ = TRY(Resolve(std::move(op), hardware, context, notes_));
   is_for_another_node_ = hardware.is_elsewhere();
   libc_ = hardware.libc();
-  return GraphOf(resolved_);
+  const GraphKey literal_key = KeyOf(TRY(GraphOf(resolved_)));
+
+  const ResolvedOp portable = Portable(resolved_, EmptyFolder(store_.folder()));
+  ActionGraph graph = TRY(GraphOf(portable));
+  std::vector<Action*> actions;
+  for (ActionGraph::Node& node : graph.nodes) actions.push_back(&node.action);
+  Relocate(actions,
+           {.toolkit = portable.toolkit.root,
+            .conda_include = portable.conda_include_dir,
+            .takes_prefix_maps =
+                portable.cxx.takes_prefix_maps() && portable.gpu_host.takes_prefix_maps(),
+            .takes_source_names = portable.toolkit.takes_source_names()},
+           context);
+  if (!graph.paths().empty()) graph.literal_key = literal_key;
+  paths_ = graph.paths();
+  has_open_run_paths_ = HasOpenRunPaths(graph.nodes.back().action);
+  return graph;
 }
 
-void OpFrontend::Respond(const GraphResult& graph, v1::Result report,
-                         const Requester& /*requester*/, RecordingFileSystem& fs, Answer answer) {
+Result<ActionResult> OpFrontend::Localized(ActionResult result) {
+  if (!has_open_run_paths_ || !result.run.has_output()) return result;
+  records::Blob& library = *result.run.mutable_output();
+  library = TRY(store_.AddBlob(WithRunPaths(TRY(ReadFile(store_.blobs().PathOf(library))), paths_),
+                               library, result.pins));
+  return result;
+}
+
+void OpFrontend::Respond(const GraphResult& graph, const ActionResult& /*result*/,
+                         v1::Result report, const Requester& /*requester*/, RecordingFileSystem& fs,
+                         Answer answer) {
   const GraphStep* failed = graph.failed();
   answer(failed != nullptr ? Explain(*failed) : CheckLibrary(std::move(report), fs));
 }

@@ -16,8 +16,9 @@ class OpFrontend final : public Frontend {
   Result<ActionGraph> Plan(Hardware& hardware, const ProbeContext& context) override;
   std::string name() const override { return name_; }
   Strings notes() const override { return notes_; }
-  void Respond(const GraphResult& graph, v1::Result report, const Requester& requester,
-               RecordingFileSystem& fs, Answer answer) override;
+  Result<ActionResult> Localized(ActionResult result) override;
+  void Respond(const GraphResult& graph, const ActionResult& result, v1::Result report,
+               const Requester& requester, RecordingFileSystem& fs, Answer answer) override;
 
  private:
   Result<v1::Result> Explain(const GraphStep& failed);
@@ -29,6 +30,8 @@ class OpFrontend final : public Frontend {
   std::string name_;
   Strings notes_;
   ResolvedOp resolved_;
+  PathMap paths_;
+  bool has_open_run_paths_ = false;
   bool is_for_another_node_ = false;
   std::string libc_;
 };

@@ -2,6 +2,7 @@
 
 #include "common/base/files.h"
 #include "daemon/exec/restart.h"
+#include "daemon/paths/roots.h"
 
 namespace opkiln {
 
@@ -12,8 +13,11 @@ void Planner::Run(const v1::Target& target, const Settings& settings, const Requ
                body = std::move(body)](const RunAction& run) -> Result<> {
     *last_pass = std::make_shared<PlanInputs>(PlanInputs{RecordingFileSystem(inputs_, since)});
     PlanInputs& inputs = **last_pass;
-    const ProbeContext context{inputs.fs, *environment, settings, package_,
-                               [&](const Action& action) { return Probe(action, run, inputs); }};
+    ProbeContext context{inputs.fs, *environment, settings, package_};
+    context.run = [&](Action probe) {
+      RelocateProbe(probe, context);
+      return Probe(probe, run, inputs);
+    };
     Hardware hardware = TRY(Hardware::For(target, gpus_, context));
     Result<> planned = body(hardware, context);
     inputs.gpus = hardware.detected();

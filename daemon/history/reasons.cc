@@ -8,13 +8,14 @@
 #include <utility>
 
 #include "common/base/files.h"
-#include "daemon/action/path_map.h"
+#include "daemon/action/run.h"
 #include "daemon/base/utf8.h"
 
 namespace opkiln {
 namespace {
 
 constexpr size_t kMaxShown = 12;
+constexpr size_t kMaxCompared = 4;
 
 using Changes = std::set<std::pair<Reason, std::string>>;
 
@@ -30,30 +31,20 @@ Reason ReasonOfInput(const records::Entry& entry, const Evidence& command) {
              : Reason::kHeader;
 }
 
-// Rewrites the paths of an earlier build to the folder where the op is now.
-class Move {
- public:
-  Move() = default;
-  // The op's root is what remains of the two sources' paths without the end that they share.
-  Move(std::string_view from, std::string_view to) {
-    while (from != to && from.size() > 1 && to.size() > 1 && BaseName(from) == BaseName(to)) {
-      from = DirName(from);
-      to = DirName(to);
-      if (from.size() <= 1 || to.size() <= 1) break;
-      from_.Add("op", std::string(from));
-      to_.Add("op", std::string(to));
-    }
+// Moves the paths of an earlier build to the folder where the op is now. The op's root is what
+// remains of the two sources' paths without the end that they share.
+PathMove MoveBetween(std::string_view from, std::string_view to) {
+  PathMap from_root;
+  PathMap to_root;
+  while (from != to && from.size() > 1 && to.size() > 1 && BaseName(from) == BaseName(to)) {
+    from = DirName(from);
+    to = DirName(to);
+    if (from.size() <= 1 || to.size() <= 1) break;
+    from_root.Add("op", std::string(from));
+    to_root.Add("op", std::string(to));
   }
-
-  std::string operator()(const std::string& text) const { return from_.Rebase(text, to_); }
-  std::string Describe() const {
-    return from_.empty() ? "" : to_.roots().at("op") + " in place of " + from_.roots().at("op");
-  }
-
- private:
-  PathMap from_;
-  PathMap to_;
-};
+  return {from_root, to_root};
+}
 
 void CompareVariables(const records::EnvironmentUse& before, const records::EnvironmentUse& now,
                       Changes& changes) {
@@ -73,16 +64,16 @@ void CompareVariables(const records::EnvironmentUse& before, const records::Envi
 }
 
 std::optional<Changes> CompareInputs(const records::Run& before, const Evidence& command,
-                                     Index& index, const Move& move = {}) {
+                                     Index& index, const PathMove& move) {
   const auto old_inputs = index.Get<records::Manifest>(before.manifest());
   const auto new_inputs = index.Get<records::Manifest>(command.run.manifest());
   if (!old_inputs || !new_inputs) return std::nullopt;
   std::multimap<std::string, const records::Entry*> now;
   for (const records::Entry& entry : new_inputs->entries()) now.emplace(entry.path(), &entry);
   Changes changes;
-  for (records::Entry was : old_inputs->entries()) {
-    was.set_path(move(was.path()));
-    was.set_real_path(move(was.real_path()));
+  for (const records::Entry& entry : old_inputs->entries()) {
+    if (move.IsOnTheWay(entry)) continue;
+    const records::Entry was = move(entry);
     // An absent path is cut after its first missing name.
     auto [it, end] = now.equal_range(was.path());
     if (was.kind() == records::KIND_ABSENT && it == end)
@@ -94,7 +85,8 @@ std::optional<Changes> CompareInputs(const records::Run& before, const Evidence&
       if (absent != (was.kind() == records::KIND_ABSENT)) {
         changes.emplace(ReasonOfInput(absent ? was : is, command),
                         is.path() + (absent ? " is gone" : " appeared"));
-      } else if (!absent && is.use() == was.use() && is.real_path() != was.real_path()) {
+      } else if (!absent && is.use() == was.use() && is.real_path() != was.real_path() &&
+                 RealPathOf(is) != RealPathOf(was)) {
         changes.emplace(
             ReasonOfInput(is, command),
             is.path() + " now leads to " + (is.real_path().empty() ? "itself" : is.real_path()));
@@ -109,7 +101,8 @@ std::optional<Changes> CompareInputs(const records::Run& before, const Evidence&
   for (const records::Search& was : before.searches()) {
     for (const records::Search& is : command.run.searches()) {
       if (is.variable() != was.variable() || is.name() != was.name() ||
-          std::ranges::equal(is.matches(), was.matches()))
+          std::ranges::equal(is.matches(), was.matches(), {}, {},
+                             [&](auto& match) { return move.Real(match); }))
         continue;
       changes.emplace(Reason::kToolchain,
                       is.variable() + " now leads to " +
@@ -129,7 +122,7 @@ Reason ReasonOfField(std::string_view tag, std::string_view value, bool is_progr
 }
 
 Changes CompareFields(v1::CommandReport before, const v1::CommandReport& now) {
-  const Move move(before.source(), now.source());
+  const PathMove move = MoveBetween(before.source(), now.source());
   for (std::string& field : *before.mutable_fields()) field = move(field);
   std::map<Reason, std::array<Strings, 2>> differing;
   const std::array<const v1::CommandReport*, 2> sides = {&before, &now};
@@ -139,6 +132,7 @@ Changes CompareFields(v1::CommandReport before, const v1::CommandReport& now) {
     for (const std::string& field : sides[side]->fields()) {
       if (others.extract(field)) continue;
       const std::string tag = field.substr(0, field.find('\t'));
+      if (tag == "root") continue;  // An argument names each root.
       std::string value = field.substr(tag.size() + 1);
       Reason reason = ReasonOfField(
           tag, value, sides[side]->fields_size() > 2 && field == sides[side]->fields(2));
@@ -161,7 +155,11 @@ Changes CompareFields(v1::CommandReport before, const v1::CommandReport& now) {
   }
   if (changes.empty() && !std::ranges::equal(before.fields(), now.fields()))
     changes.emplace(Reason::kFlags, "the flags are in another order");
-  if (!move.Describe().empty()) changes.emplace(Reason::kPath, move.Describe());
+  // Without roots, the folder is in the key.
+  const auto is_root = [](const std::string& field) { return field.starts_with("root\t"); };
+  if (!move.empty() && std::ranges::none_of(now.fields(), is_root))
+    changes.emplace(Reason::kPath,
+                    move.moved()[0].second + " in place of " + move.moved()[0].first);
   return changes;
 }
 
@@ -171,7 +169,7 @@ bool KeepNearer(std::optional<Changes>& nearest, std::optional<Changes> other) {
   return nearer;
 }
 
-Changes ExplainCommand(const v1::CommandReport& now, const Evidence& command,
+Changes ExplainCommand(const std::string& op, const v1::CommandReport& now, const Evidence& command,
                        const std::vector<v1::BuildReport>& earlier, Index& index) {
   if (!command.untracked.empty())
     return {{Reason::kUntracked, "it is never kept, since " + command.untracked}};
@@ -191,12 +189,26 @@ Changes ExplainCommand(const v1::CommandReport& now, const Evidence& command,
   }
   // Where the same command has run before, it is the files or the variables that differ.
   std::optional<Changes> nearest;
-  for (const records::Run& run : command.earlier)
-    KeepNearer(nearest, CompareInputs(run, command, index));
+  const PathMap paths(command.run.roots());
+  // Runs of the same folders say most. Of the others, the newest few are enough.
+  std::vector<const records::Run*> runs;
+  for (const records::Run& run : command.earlier) {
+    if (PathMap(run.roots()) == paths) runs.push_back(&run);
+  }
+  const bool is_new_here = runs.empty();
+  for (const records::Run& run : command.earlier) {
+    if (is_new_here && run.op() == op && runs.size() < kMaxCompared) runs.push_back(&run);
+  }
+  for (const records::Run* run : runs) {
+    auto changes = CompareInputs(*run, command, index, {PathMap(run->roots()), paths});
+    if (const std::string pinned = PinnedElsewhere(*run, paths); changes && !pinned.empty())
+      changes->emplace(Reason::kPath, pinned);
+    KeepNearer(nearest, std::move(changes));
+  }
   if (!nearest && by_fields && most_alike != nullptr) {
     records::Run run;
     run.set_manifest(most_alike->manifest());
-    nearest = CompareInputs(run, command, index, {most_alike->source(), now.source()})
+    nearest = CompareInputs(run, command, index, MoveBetween(most_alike->source(), now.source()))
                   .value_or(Changes());
     nearest->merge(*by_fields);
   }
@@ -225,7 +237,7 @@ void Explain(v1::BuildReport& report, const std::vector<Evidence>& evidence,
     if (now.stored()) continue;
     // Any compile causes a link, so a link is explained only if nothing was compiled.
     if (!command->is_link || !compiled)
-      changes.merge(ExplainCommand(now, *command, earlier, index));
+      changes.merge(ExplainCommand(report.op(), now, *command, earlier, index));
     ++command;
   }
   if (changes.empty()) return;

@@ -31,7 +31,7 @@ bool IsSame(const records::Entry& recorded, const records::Entry& now) {
   const bool regular = now.kind() == records::KIND_FILE || now.kind() == records::KIND_PROGRAM;
   const bool unreadable = regular && ReadsContents(now.use()) && now.content().empty();
   return !unreadable && recorded.kind() == now.kind() && recorded.content() == now.content() &&
-         recorded.real_path() == now.real_path();
+         (recorded.real_path() == now.real_path() || RealPathOf(recorded) == RealPathOf(now));
 }
 
 Strings WithRealPaths(Strings prefixes) {
@@ -152,23 +152,44 @@ std::vector<FileTree::Observation> RecordingFileSystem::RecordAll(
   return seen;
 }
 
+bool RecordingFileSystem::IsKnownToMatch(const Digest& id) {
+  auto known = inputs_.Recall(id);
+  if (!known || !(known->watched ? inputs_.tree_.Unchanged({known}) : known->since >= since()))
+    return false;
+  held_.push_back(std::move(known));
+  return true;
+}
+
+bool RecordingFileSystem::Check(const Digest& id, const records::Manifest& manifest) {
+  WatchSet watch_set{.since = since(), .epoch = watch_set_.epoch};
+  const bool holds = ForEach(manifest.entries_size(), watch_set, [&](size_t i, WatchSet& part) {
+    const records::Entry& entry = manifest.entries(static_cast<int>(i));
+    return IsSame(entry, inputs_.tree_.Observe(entry.path(), entry.use(), part).entry);
+  });
+  if (holds) inputs_.Remember(id, held_.emplace_back(Sealed(std::move(watch_set))));
+  return holds;
+}
+
 bool RecordingFileSystem::Matches(std::string_view manifest_id) {
   const std::optional<Digest> id = Digest::FromBytes(manifest_id);
   if (!id) return false;
-  if (auto known = inputs_.Recall(*id);
-      known && (known->watched ? inputs_.tree_.Unchanged({known}) : known->since >= since())) {
-    held_.push_back(std::move(known));
-    return true;
-  }
+  if (IsKnownToMatch(*id)) return true;
   const auto manifest = inputs_.store_.index().Get<records::Manifest>(manifest_id);
-  if (!manifest) return false;
-  WatchSet watch_set{.since = since(), .epoch = watch_set_.epoch};
-  const bool holds = ForEach(manifest->entries_size(), watch_set, [&](size_t i, WatchSet& part) {
-    const records::Entry& entry = manifest->entries(static_cast<int>(i));
-    return IsSame(entry, inputs_.tree_.Observe(entry.path(), entry.use(), part).entry);
-  });
-  if (holds) inputs_.Remember(*id, held_.emplace_back(Sealed(std::move(watch_set))));
-  return holds;
+  return manifest && Check(*id, *manifest);
+}
+
+std::optional<std::string> RecordingFileSystem::StoreIfItMatches(
+    const records::Manifest& manifest) {
+  const Digest id = Digest::Of(manifest.SerializeAsString());
+  if (!IsKnownToMatch(id) && !Check(id, manifest)) return std::nullopt;
+  std::ignore = inputs_.store_.PutManifest(id.bytes(), manifest);
+  return std::string(id.bytes());
+}
+
+bool RecordingFileSystem::Holds(const records::Entry& entry) {
+  WatchSet unused{.since = since()};
+  return entry.path().starts_with('/') &&
+         IsSame(entry, inputs_.tree_.Observe(entry.path(), entry.use(), unused).entry);
 }
 
 std::string RecordingFileSystem::StoreManifest() {

@@ -67,6 +67,10 @@ class RecordingFileSystem {
 
   // Whether each entry of a stored manifest is true now.
   bool Matches(std::string_view manifest_id);
+  // Whether each entry of the manifest is true now. If so, it is stored, and its id is returned.
+  std::optional<std::string> StoreIfItMatches(const records::Manifest& manifest);
+  // Whether the entry is true now. This records nothing.
+  bool Holds(const records::Entry& entry);
 
   // Stores what was recorded as a manifest, and returns its id. On a full disk the manifest is not
   // stored, and only its watch set is kept in memory.
@@ -82,6 +86,8 @@ class RecordingFileSystem {
   bool ForEach(size_t count, FileTree::WatchSet& watch_set,
                const std::function<bool(size_t, FileTree::WatchSet&)>& visit);
   void Add(const records::Entry& entry);
+  bool IsKnownToMatch(const Digest& id);
+  bool Check(const Digest& id, const records::Manifest& manifest);
 
   Inputs& inputs_;
   FileTree::WatchSet watch_set_;

@@ -187,7 +187,9 @@ std::vector<PchRequest> PchCache::RequestsOf(const ActionGraph& graph, const std
   std::set<Digest> keys;
   std::vector<PchRequest> requests;
   for (const ActionGraph::Node& node : graph.nodes) {
-    const std::optional<PchPlan> header = PlanFor(node.action);
+    Action compile = node.action;
+    executor_.GuessRealRoots(compile);
+    const std::optional<PchPlan> header = PlanFor(compile);
     if (header && keys.insert(header->make.Key()).second)
       requests.push_back({header->make, op, environment});
   }

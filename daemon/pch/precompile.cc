@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/base/files.h"
+#include "daemon/paths/roots.h"
 #include "daemon/pch/header_flags.h"
 #include "daemon/toolchain/compile_command.h"
 #include "daemon/toolchain/op_rules.h"
@@ -44,9 +45,7 @@ std::optional<PchPlan> PlanHeader(const Action& compile, const TextOf& text_of) 
   if (compile.tool != Action::Tool::kGcc && compile.tool != Action::Tool::kClang)
     return std::nullopt;
   const Arg& input = SourceOf(compile);
-  if (LanguageOf(input.text) != Language::kCxx || compile.files.size() > 1 ||
-      !compile.paths.empty())
-    return std::nullopt;
+  if (LanguageOf(input.text) != Language::kCxx || compile.files.size() > 1) return std::nullopt;
   Result<Options> options = ParseOptions(FlagsOf(compile), Dialect::kGnu);
   if (!options || !AllowHeader(*options, compile.tool)) return std::nullopt;
   // The launcher must give the same bytes as the plain compiler, debug information included.
@@ -79,6 +78,7 @@ std::optional<PchPlan> PlanHeader(const Action& compile, const TextOf& text_of) 
   Action make = HeaderAction(compile.tool, command, prefix->text);
   make.environment = compile.environment;
   make.hardware = compile.hardware;
+  InheritRoots(make, compile);
   return PchPlan{std::move(make), prefix->is_common};
 }
 
@@ -98,6 +98,22 @@ Action HeaderAction(Action::Tool tool, const Strings& command, const std::string
   for (const char* word : {"-x", "c++-header"})
     make.argv.emplace_back(word, Arg::Type::kText, Arg::Role::kLanguage);
   AddCompile(make, Arg::Input(name), name + ".gch");
+  return make;
+}
+
+Action WithRoots(Action make, const std::string& empty_folder, const ProbeContext& context) {
+  std::string conda_include = Absolute("include", Get(context.environment, "CONDA_PREFIX"));
+  if (!Contains(FlagsOf(make), conda_include)) {
+    conda_include = empty_folder;
+    // These follow the op's own flags. See HeaderAction().
+    const auto added = std::ranges::find_if(
+        make.argv, [](const Arg& arg) { return arg.text == "-Xclang" || arg.text == "-x"; });
+    make.argv.insert(added, {"-idirafter", conda_include});
+  }
+  Action compile = make;
+  compile.kind = Action::Kind::kCompile;
+  Relocate({&compile}, {.conda_include = conda_include}, context);
+  InheritRoots(make, compile);
   return make;
 }
 

@@ -8,6 +8,7 @@
 #include "daemon/action/action.h"
 #include "daemon/pch/expansion.h"
 #include "daemon/pch/prefix.h"
+#include "daemon/probe/probe_context.h"
 
 namespace opkiln {
 
@@ -24,6 +25,10 @@ std::optional<PchPlan> PlanHeader(const Action& compile, const TextOf& text_of);
 
 // Precompiles `text` with the compiler and the flags of `command`.
 Action HeaderAction(Action::Tool tool, const Strings& command, const std::string& text);
+
+// Returns the action that an op now wants in place of one that opkiln 0.3.0 or earlier noted, which
+// had no roots. `empty_folder` stands for conda's include folder outside conda.
+Action WithRoots(Action make, const std::string& empty_folder, const ProbeContext& context);
 
 // Returns the action changed to preprocess, with `-E -dD`. It takes a compile or a PchPlan::make.
 Action Preprocessing(Action action);

@@ -2,10 +2,12 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <atomic>
 #include <string>
 
 #include "common/base/files.h"
+#include "daemon/paths/prefix_maps.h"
 #include "daemon/pch/header_state.h"
 #include "daemon/pch/header_trial.h"
 #include "daemon/pch/plain_log.h"
@@ -69,6 +71,20 @@ bool Prove(const Action& compile, const Action& make, const ActionResult& header
           ClangKeepsState(compile, make, proof, *proof.plain_run, slot));
 }
 
+// Removes the accesses to the folders in which the header was made. Returns false if the object
+// holds one of those.
+bool DropOtherEnvironment(const PathMove& move, const Action& compile, ProcessResult& process) {
+  if (move.empty()) return true;
+  auto& accesses = *process.report.mutable_accesses();
+  const auto is_there = [&](const records::Access& access) {
+    return move(access.path()) != access.path();
+  };
+  accesses.erase(std::remove_if(accesses.begin(), accesses.end(), is_there), accesses.end());
+  const std::string object = OutputOf(process, compile);
+  return std::ranges::none_of(
+      move.moved(), [&](const auto& folder) { return MentionsFolder(object, folder.first); });
+}
+
 }  // namespace
 
 std::optional<ProcessResult> CompileWithHeader(const Action& compile, const Action& make,
@@ -83,6 +99,12 @@ std::optional<ProcessResult> CompileWithHeader(const Action& compile, const Acti
   if (!translations || !TryHeader(make, header, *translations, slot.probe, blobs))
     return std::nullopt;
 
+  // The header may have been made in another environment, and names its files by their paths there.
+  const PathMap made_in(header.run.builder_roots());
+  const PathMove move(made_in, make.paths);
+  Action with_header = WithHeader(compile, make, header.run.output());
+  if (!MapFoldersOfHeader(with_header, made_in)) return std::nullopt;
+
   std::optional<Result<ProcessResult>> compiled;
   Proof proof;
   std::atomic<bool> refuted = false;
@@ -90,8 +112,7 @@ std::optional<ProcessResult> CompileWithHeader(const Action& compile, const Acti
   RunInParallel(executor.tasks(), 2, [&] {
     for (int task = 0; (task = next++) < 2;) {
       if (task == 1) {
-        compiled.emplace(slot.run(WithHeader(compile, make, header.run.output()), "",
-                                  [&] { return refuted.load(); }));
+        compiled.emplace(slot.run(with_header, "", [&] { return refuted.load(); }));
       } else if (!Prove(compile, make, header, blobs, slot, proof)) {
         refuted = true;
       }
@@ -113,9 +134,13 @@ std::optional<ProcessResult> CompileWithHeader(const Action& compile, const Acti
     return std::nullopt;
   }
   ProcessResult process = **std::move(compiled);
+  const std::string printed = move(process.log);
   std::optional<std::string> log =
-      PlainLog({header.run.log(), process.log, plain->log}, proof.plain, proof.header, make.tool);
+      PlainLog({header.run.log(), printed, plain->log}, proof.plain, proof.header, make.tool);
   if (!log || (HoldsBackErrors(compile) && !log->empty())) return plainly("its warnings");
+  // g++ quotes a line from the file at the header's path, which may be gone or changed.
+  if (printed != process.log && !log->empty()) return plainly("the lines that its warnings quote");
+  if (!DropOtherEnvironment(move, compile, process)) return plainly("its paths");
   process.log = *std::move(log);
   records::RunnerReport& report = process.report;
   const records::RunnerReport& read_plainly = plain->report;

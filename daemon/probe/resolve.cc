@@ -90,13 +90,16 @@ Result<> Locate(ResolvedOp& resolved, const ProbeContext& context) {
     return cuda &&
            ParseInteger<int>(After(BaseName(prefix), "cu")).value_or(cuda.first()) != cuda.first();
   });
-  if (resolved.cpu.machine() == LocalCpu().machine()) {
-    Append(prefixes, PathList(context.environment, "CONDA_PREFIX"));
-  }
+  const Strings conda = resolved.cpu.machine() == LocalCpu().machine()
+                            ? PathList(context.environment, "CONDA_PREFIX")
+                            : Strings();
+  Append(prefixes, conda);
   Strings fallback_dirs;
   for (const std::string& prefix : prefixes) {
-    if (context.fs.IsFolder(prefix + "/include"))
+    if (context.fs.IsFolder(prefix + "/include")) {
       resolved.fallback_include_dirs.push_back(prefix + "/include");
+      if (Contains(conda, prefix)) resolved.conda_include_dir = prefix + "/include";
+    }
     fallback_dirs.push_back(prefix + "/lib");
   }
   // The toolkit's libraries come before the system's, and its stubs after all.

@@ -14,17 +14,21 @@ namespace {
 
 bool IsHipcc(const Invocation& call) { return BaseName(call.compiler) == "hipcc"; }
 
-Action::Tool ToolOf(const Invocation& call, const std::string& directory,
-                    const std::string& machine, const ProbeContext& context) {
-  // hipcc is not probed, since it queries the GPUs even to print its macros.
-  if (IsHipcc(call)) return Action::Tool::kOther;
-  if (call.dialect == Dialect::kNvcc) {
-    return NvccTool(NvccHostFamily(call.compiler, call.options, directory, context)
-                        .value_or(Compiler::Family::kOther));
+// Fills in the call's tool, and the compiler if it is the host's.
+void Identify(LauncherCall& call, const std::string& machine, const ProbeContext& context) {
+  const Invocation& command = call.invocation;
+  if (IsHipcc(command)) {
+    // hipcc is not probed, since it queries the GPUs even to print its macros.
+    call.base.tool = Action::Tool::kHipcc;
+  } else if (command.dialect == Dialect::kNvcc) {
+    call.base.tool =
+        NvccTool(NvccHostFamily(command.compiler, command.options, call.base.directory, context)
+                     .value_or(Compiler::Family::kOther));
+  } else {
+    call.compiler =
+        InspectCompiler(command.compiler, "the launcher", machine, context).value_or(Compiler());
+    call.base.tool = call.compiler.tool();
   }
-  return InspectCompiler(call.compiler, "the launcher", machine, context)
-      .value_or(Compiler())
-      .tool();
 }
 
 // A launcher call's object may leave the node, so its targets change only if GPUs are named.
@@ -53,14 +57,15 @@ Result<LauncherCall> ResolveInvocation(const v1::Invocation& request, Hardware& 
     return Fail(Code::kUncacheable, "not cached: its folder, compiler or source is missing");
   }
   TRY(SettleGpuTargets(call, hardware, context));
-  Action base{.tool = ToolOf(call, request.directory(), hardware.cpu().machine(), context),
-              .directory = request.directory(),
+  Action base{.directory = request.directory(),
               .environment = CompilerVariables(context.environment),
               .hardware = HardwareKey(hardware.cpu())};
   for (const std::string& variable : request.variables())
     base.environment[variable.substr(0, variable.find('='))] =
         variable.substr(variable.find('=') + 1);
-  return LauncherCall{std::move(call), std::move(base)};
+  LauncherCall resolved{std::move(call), std::move(base)};
+  Identify(resolved, hardware.cpu().machine(), context);
+  return resolved;
 }
 
 }  // namespace opkiln

@@ -6,12 +6,14 @@
 
 #include "daemon/probe/hardware.h"
 #include "daemon/toolchain/invocation.h"
+#include "daemon/toolchain/resolved_op.h"
 
 namespace opkiln {
 
 struct LauncherCall {
   Invocation invocation;
-  Action base;  // As PlanInvocation() takes it.
+  Action base;        // As PlanInvocation() takes it.
+  Compiler compiler;  // Of the family kOther for nvcc and hipcc.
 };
 
 // Parses the call, identifies its compiler, and narrows nvcc's targets if the request names GPUs.

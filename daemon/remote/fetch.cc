@@ -38,8 +38,11 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
 
   void Begin() {
     step_ = request_.progress->Begin("asking the shared tier");
-    const Result<size_t> found = TryNewEntries();
-    if (!found) return Finish(found.error());
+    for (const RemoteKey& key : request_.keys) {
+      const Result<size_t> found = TryNewEntries(key);
+      if (!found) return Finish(found.error());
+      if (result_.run) break;
+    }
     if (result_.run || !connection_.has_leases() || !request_.lease_permit ||
         connection_.sharing().read_only() || connection_.health().IsDown(/*for_writes=*/true)) {
       return Finish({});
@@ -65,16 +68,17 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
   Result<bool> TryLease() {
     // The lease's name includes the public key, since only a node with the same key is sure to
     // upload an entry that this node trusts.
+    const RemoteKey& key = request_.keys[0];
     const std::string name = Hex(Hasher()
-                                     .Add(request_.key.key.bytes())
-                                     .Add(request_.key.bucket.bytes())
+                                     .Add(key.key.bytes())
+                                     .Add(key.bucket.bytes())
                                      .Add(keys_.public_key())
                                      .Finish()
                                      .bytes());
     const std::string holder = TRY(connection_.Lease(name, token_, Lease::kTime));
     // The lease holder uploads before it releases the lease, so list the entries again after
     // asking for it.
-    const Result<size_t> new_entries = TryNewEntries();
+    const Result<size_t> new_entries = TryNewEntries(key);
     if (holder == token_)
       result_.lease =
           std::make_shared<Lease>(tasks_, connection_, name, token_, request_.lease_permit);
@@ -86,24 +90,27 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
   }
 
   // Returns how many entries for this key had not been seen before.
-  Result<size_t> TryNewEntries() {
+  Result<size_t> TryNewEntries(const RemoteKey& key) {
     std::vector<records::RemoteEntry> entries;
-    for (const std::string& encoded :
-         TRY(connection_.ListEntries(Hex(request_.key.bucket.bytes())))) {
+    for (const std::string& encoded : TRY(connection_.ListEntries(Hex(key.bucket.bytes())))) {
       if (!seen_.insert(Digest::Of(encoded)).second) continue;
       Result<records::RemoteEntry> entry = keys_.Open(encoded);
       if (!entry) {
         connection_.health().Ignored(entry.error().message);
-      } else if (entry->key() == request_.key.key.bytes()) {
+      } else if (entry->key() == key.key.bytes()) {
         entries.push_back(*std::move(entry));
       } else if (result_.other_path.empty()) {
-        result_.other_path = PathDifference(*entry, request_.key.paths);
+        result_.other_path = PathDifference(*entry, key.paths);
       }
     }
     std::ranges::sort(entries, std::greater(), &records::RemoteEntry::time);
-    entries.resize(std::min(entries.size(), kMaxManifestsTried));
+    size_t tried = 0;
     for (const records::RemoteEntry& entry : entries) {
-      const Result<> taken = TakeIfItFits(entry);
+      if (!key.roots.empty()) result_.unfit.push_back(entry.run());
+      if (const std::string pinned = PinnedElsewhere(entry.run(), key.roots); !pinned.empty())
+        result_.other_path = "on the shared tier, " + pinned;
+      if (!request_.may_fit(entry.run(), key.roots) || ++tried > kMaxManifestsTried) continue;
+      const Result<> taken = TakeIfItFits(entry, key);
       if (!taken && taken.error().code != Code::kDamaged) return std::unexpected(taken.error());
       if (!taken) connection_.health().Ignored(taken.error().message);
       if (result_.run) break;
@@ -111,12 +118,13 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
     return entries.size();
   }
 
-  Result<> TakeIfItFits(const records::RemoteEntry& entry) {
+  Result<> TakeIfItFits(const records::RemoteEntry& entry, const RemoteKey& key) {
     const BlobSource source = std::bind_front(&TierConnection::Get, &connection_);
     TRY(store_.PutManifest(entry.run().manifest(), TRY(UnpackManifest(entry, source))));
-    if (!request_.fits(entry.run())) return {};
+    if (!request_.fits(entry.run(), key.roots)) return {};
     result_.pins = TRY(StoreOutputs(entry, TRY(UnpackOutputs(entry, source)), store_));
     result_.run = entry.run();
+    result_.key = key;
     return {};
   }
 

@@ -18,13 +18,17 @@ struct RemoteKey {
   Digest key;     // The graph's key.
   Digest bucket;  // A digest of the graph without its folders, and of its sources' contents.
   Strings paths;  // The graph's arguments that hold paths, for telling which one differs.
+  PathMap roots;
 };
 
 struct FetchRequest {
-  RemoteKey key;
+  // The graph's key, and then any under which an earlier release stored it.
+  std::vector<RemoteKey> keys;
+  // A quick test of a run, before its manifest is fetched.
+  std::function<bool(const records::Run&, const PathMap&)> may_fit;
   // Whether a run would serve the requester. When this is called, the run's manifest is in the
   // index, but its outputs have not been fetched.
-  std::function<bool(const records::Run&)> fits;
+  std::function<bool(const records::Run&, const PathMap&)> fits;
   std::shared_ptr<BuildProgress> progress;
   std::function<bool()> cancelled;
   // Whether it is one of the many calls of a build tool.
@@ -35,8 +39,10 @@ struct FetchRequest {
 
 struct FetchResult {
   std::optional<records::Run> run;  // Its outputs are in the store.
+  RemoteKey key;                    // The key that it was found under.
   Pins pins;
-  std::shared_ptr<Lease> lease;  // Set after a miss, if this node is to build for the cluster.
+  std::vector<records::Run> unfit;  // The tier's runs of the graph that did not fit.
+  std::shared_ptr<Lease> lease;     // Set after a miss, if this node is to build for the cluster.
   Strings notes;
   std::string other_path;  // A message, if the tier has the op with a different path.
 };

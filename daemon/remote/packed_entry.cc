@@ -112,18 +112,10 @@ Result<Strings> UnpackOutputs(const records::RemoteEntry& entry, const BlobSourc
 }
 
 Result<Pins> StoreOutputs(const records::RemoteEntry& entry, const Strings& outputs, Store& store) {
-  TRY(MakeFolders(store.scratch_folder()));
   Pins pins;
   size_t number = 0;
-  for (const records::Blob& blob : OutputsOf(entry.run())) {
-    const std::string staged = store.scratch_folder() + "/" + RandomHex();
-    const Result<> written = WriteFile(staged, outputs[number++]);
-    const Result<records::Blob> added =
-        written ? store.blobs().Add(staged, blob.name(), blob.served(), pins)
-                : std::unexpected(written.error());
-    RemoveTree(staged);
-    TRY(added);
-  }
+  for (const records::Blob& blob : OutputsOf(entry.run()))
+    TRY(store.AddBlob(outputs[number++], blob, pins));
   return pins;
 }
 

@@ -48,11 +48,10 @@ v1::CollectReport Evictor::Forget(const std::string& op) {
     if (record.op() == op && record.has_run()) note(record.run().output());
     return record.op() == op;
   });
-  forgotten += store_.index().EraseIf<records::ActionRecord>([&](auto, const auto& record) {
-    if (record.op() != op) return false;
-    for (const records::Run& run : record.runs()) note(run.output());
-    return true;
-  });
+  for (const records::Run& run : store_.Forget(op)) {
+    note(run.output());
+    ++forgotten;
+  }
   std::vector<Blobs::Stored> candidates = store_.blobs().Scan();
   std::erase_if(candidates, [&](const auto& stored) { return !folders.contains(stored.folder); });
   v1::CollectReport report = Evict(candidates, 0);

@@ -30,12 +30,15 @@ bool IsStorePath(std::string_view path, std::string_view store) {
                            (names.size() == 1 || IsStoreName(names[1])));
 }
 
+std::string EmptyFolder(const std::string& store) { return store + "/empty"; }
+
 bool HoldsOtherFiles(const std::string& store) {
   return std::ranges::any_of(ListFolder(store), [&](const std::string& name) {
     if (HoldsNamedFiles(name))
       return !std::ranges::all_of(ListFolder(Absolute(name, store)), IsStoreName);
     return std::ranges::none_of(
-        Split("daemon.log format history.db index lock logs socket start.lock trusted- view", " "),
+        Split("daemon.log empty format history.db index lock logs socket start.lock trusted- view",
+              " "),
         [&](std::string_view start) { return name.starts_with(start); });
   });
 }

@@ -23,6 +23,9 @@ bool IsStorePath(std::string_view path, std::string_view store);
 
 bool HoldsOtherFiles(const std::string& store);
 
+// A folder of the store that holds nothing.
+std::string EmptyFolder(const std::string& store);
+
 }  // namespace opkiln
 
 #endif  // OPKILN_DAEMON_STORE_LAYOUT_H_

@@ -6,6 +6,7 @@
 #include "common/base/files.h"
 #include "common/base/text.h"
 #include "daemon/base/secrets.h"
+#include "daemon/store/distinguishing.h"
 #include "daemon/store/layout.h"
 
 namespace opkiln {
@@ -37,6 +38,8 @@ void ConcealEarlierLogs(const std::string& folder) {
 std::string Essence(records::Run run) {
   run.clear_seconds();
   run.clear_log();
+  run.clear_distinguishing();
+  run.clear_op();
   return run.SerializeAsString();
 }
 
@@ -54,6 +57,7 @@ Result<> Store::Prepare(const std::string& folder) {
     if (IsStoreName(name)) RemoveTree(Absolute(name, folder + "/tmp"));
   }
   ConcealEarlierLogs(folder);
+  std::ignore = MakeFolders(EmptyFolder(folder));
   return format == kFormat ? Result<>() : WriteFile(path, std::to_string(kFormat) + "\n");
 }
 
@@ -64,20 +68,63 @@ Store::Store(std::string folder, uint64_t max_bytes, const Clock& clock)
       index_(folder_ + "/index"),
       blobs_(folder_, clock) {}
 
-Result<> Store::Keep(std::string_view key, const records::Run& run, const std::string& op) {
+Result<> Store::Keep(std::string_view key, records::Run run, const std::string& op) {
   // Enough to go back and forth between branches without compiling.
-  constexpr int kMaxRunsPerKey = 8;
+  constexpr int kMaxRunsPerPlace = 8;
+  constexpr int kMaxRunsPerKey = 256;
+  run.set_op(op);
+  const Lock lock(records_mutex_);
+  auto earlier = index_.Get<records::ActionRecord>(key).value_or(records::ActionRecord());
+  const std::string essence = Essence(run);
+  const PathMap place(run.roots());
+  int runs_here = 1;
+  std::vector<records::Run> others;
+  for (records::Run& other : *earlier.mutable_runs()) {
+    const bool stays = PathMap(other.roots()) == place
+                           ? Essence(other) != essence && ++runs_here <= kMaxRunsPerPlace
+                           : !other.has_output() || blobs_.Has(other.output());
+    if (stays && others.size() + 1 < kMaxRunsPerKey) others.push_back(std::move(other));
+  }
+  Distinguish(run, others, index_);
   records::ActionRecord record;
   record.set_op(op);
   record.set_time(static_cast<int64_t>(WallSeconds(clock_.WallNow())));
-  *record.add_runs() = run;
-  const auto earlier = index_.Get<records::ActionRecord>(key).value_or(records::ActionRecord());
-  const std::string essence = Essence(run);
-  for (const records::Run& other : earlier.runs()) {
-    if (Essence(other) != essence && record.runs_size() < kMaxRunsPerKey)
-      *record.add_runs() = other;
-  }
+  *record.add_runs() = std::move(run);
+  for (records::Run& other : others) *record.add_runs() = std::move(other);
   return index_.Put(key, record);
+}
+
+std::vector<records::Run> Store::Forget(const std::string& op) {
+  std::vector<records::Run> forgotten;
+  std::map<std::string, records::ActionRecord> remainders;
+  const Lock lock(records_mutex_);
+  index_.EraseIf<records::ActionRecord>([&](std::string_view key, const auto& record) {
+    records::ActionRecord rest = record;
+    rest.clear_runs();
+    for (const records::Run& run : record.runs()) {
+      if ((run.op().empty() ? record.op() : run.op()) == op) {
+        forgotten.push_back(run);
+      } else {
+        *rest.add_runs() = run;
+      }
+    }
+    if (rest.runs_size() == record.runs_size()) return false;
+    if (!rest.runs().empty()) remainders.emplace(key, std::move(rest));
+    return true;
+  });
+  for (const auto& [key, rest] : remainders) std::ignore = index_.Put(key, rest);
+  return forgotten;
+}
+
+Result<records::Blob> Store::AddBlob(std::string_view contents, const records::Blob& like,
+                                     Pins& pins) {
+  TRY(MakeFolders(scratch_folder()));
+  const std::string staged = scratch_folder() + "/" + RandomHex();
+  const Result<> written = WriteFile(staged, contents);
+  Result<records::Blob> added = written ? blobs_.Add(staged, like.name(), like.served(), pins)
+                                        : std::unexpected(written.error());
+  RemoveTree(staged);
+  return added;
 }
 
 Result<std::string> Store::SaveLog(const std::string& name, std::string_view text) {

@@ -38,8 +38,13 @@ class Store {
   uint64_t max_header_bytes() const { return max_bytes_ / 4 * 3; }
   uint64_t Bytes();
 
-  // Stores `run` as the newest run under an action's or a graph's key.
-  Result<> Keep(std::string_view key, const records::Run& run, const std::string& op);
+  // Stores `run` as the newest run under an action's or a graph's key. A key keeps 8 runs for each
+  // place of its roots, and 256 in all.
+  Result<> Keep(std::string_view key, records::Run run, const std::string& op);
+  // Erases the runs of an op, and returns them.
+  std::vector<records::Run> Forget(const std::string& op);
+  // Stores `contents` as a blob with the name and the kind of `like`, and adds its pin to `pins`.
+  Result<records::Blob> AddBlob(std::string_view contents, const records::Blob& like, Pins& pins);
 
   // Stores a manifest. It is safe from eviction for a minute, since the record that names it is
   // stored later.
@@ -60,6 +65,7 @@ class Store {
   Index index_;
   Blobs blobs_;
 
+  Mutex records_mutex_;  // Held while an ActionRecord is rewritten.
   Mutex mutex_;
   std::multiset<std::string> pinned_manifests_ ABSL_GUARDED_BY(mutex_);
   std::deque<std::pair<Time, std::string>> new_manifests_ ABSL_GUARDED_BY(mutex_);

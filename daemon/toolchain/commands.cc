@@ -27,9 +27,11 @@ std::string ObjectName(std::string_view source) {
   return name + ".o";
 }
 
-// Where hipify's copy of a path lies in the scratch folder.
-std::string Mirrored(const std::string& path) {
-  return "hipified" + Absolute(std::filesystem::path(path).lexically_normal().native(), "/");
+// Where hipify's copy of a path lies in the scratch folder. Empty if no copy can lie there.
+std::string Mirrored(const std::string& path, const ResolvedOp& resolved) {
+  const std::string clean = Absolute(std::filesystem::path(path).lexically_normal().native(), "/");
+  const std::string& root = resolved.translated_root;
+  return IsWithin(clean, root) ? "hipified" + clean.substr(root == "/" ? 0 : root.size()) : "";
 }
 
 bool Defines(const Options& options, std::string_view macro) {
@@ -84,7 +86,8 @@ Options AllOptions(const ResolvedOp& resolved, const Options& own, Dialect diale
 void AddOptions(Action& action, const Options& options, const ResolvedOp& resolved) {
   for (const Option& option : options) {
     if (option.meaning == Meaning::kIncludeDir && !resolved.translated.empty()) {
-      action.argv.insert(action.argv.end(), {option.name, Arg::Input(Mirrored(option.value))});
+      if (const std::string copy = Mirrored(option.value, resolved); !copy.empty())
+        action.argv.insert(action.argv.end(), {option.name, Arg::Input(copy)});
     }
     for (std::string& flag : Render({option})) {
       action.argv.push_back(option.meaning == Meaning::kThreads ? Arg::Unkeyed(flag) : Arg(flag));
@@ -145,6 +148,7 @@ void UseHipcc(Action& action, const ResolvedOp& resolved) {
              resolved);
   action.Add(resolved.gpu_targets);
   action.Add({"-x", "hip"});
+  action.tool = Action::Tool::kHipcc;
   action.environment.insert(resolved.toolkit.environment.begin(),
                             resolved.toolkit.environment.end());
 }
@@ -152,9 +156,10 @@ void UseHipcc(Action& action, const ResolvedOp& resolved) {
 // Returns the argument that names the source, and adds to the action any file that the argument
 // needs.
 Result<Arg> SourceArg(Action& action, const ResolvedOp& resolved, const v1::Source& source) {
-  for (const auto& [path, text] : resolved.translated) action.files[Mirrored(path)] = text;
+  for (const auto& [path, text] : resolved.translated)
+    action.files[Mirrored(path, resolved)] = text;
   const std::string& path = source.path();
-  if (action.files.contains(Mirrored(path))) return Arg::Input(Mirrored(path));
+  if (action.files.contains(Mirrored(path, resolved))) return Arg::Input(Mirrored(path, resolved));
   if (action.uses_shell && !IsSafeInQuotes(path)) {
     if (source.has_text() || path.contains('"') || path.contains('\n')) {
       return Fail(Code::kInvalid, "nvcc cannot compile " + ShellQuote(path) + "; rename it");

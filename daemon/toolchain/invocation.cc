@@ -29,21 +29,6 @@ std::string WithExtension(std::string_view path, std::string_view extension) {
   return std::string(path).append(extension);
 }
 
-// Finds the folder of pip's isolated build in the arguments. Returns an empty string if none.
-std::string MovableFolder(const Strings& argv) {
-  for (const std::string& arg : argv) {
-    const size_t name = arg.find("/pip-build-env-");
-    if (name == std::string::npos) continue;
-    const size_t begin = arg.find('/');
-    std::string folder = arg.substr(begin, arg.find('/', name + 1) - begin);
-    // The folder is replaced as plain text, so it must need no escaping in a flag or a
-    // dependency file.
-    if (ShellQuote(folder) == folder && !folder.contains(',') && !folder.contains('='))
-      return folder;
-  }
-  return "";
-}
-
 }  // namespace
 
 Result<Invocation> ParseInvocation(const Strings& argv) {
@@ -55,8 +40,7 @@ Result<Invocation> ParseInvocation(const Strings& argv) {
     return Uncacheable("it needs a compiler's absolute path, and arguments within the limits");
   }
   Invocation call{.compiler = argv[0],
-                  .dialect = BaseName(argv[0]) == "nvcc" ? Dialect::kNvcc : Dialect::kGnu,
-                  .movable_folder = MovableFolder(argv)};
+                  .dialect = BaseName(argv[0]) == "nvcc" ? Dialect::kNvcc : Dialect::kGnu};
   bool compiles = false;
   bool wants_dependencies = false;
   bool names_target = false;
@@ -82,14 +66,6 @@ Result<Invocation> ParseInvocation(const Strings& argv) {
       call.options.push_back(std::move(option));
     }
   }
-  // pip's folder can be left out of the key only if include options alone name it. From any other
-  // option, such as a macro, its name may reach the object.
-  const auto keeps_name = [&](const Option& option) {
-    return option.meaning != Meaning::kIncludeDir && option.meaning != Meaning::kSystemIncludeDir &&
-           (option.name + option.value).contains(call.movable_folder);
-  };
-  if (std::ranges::any_of(call.options, keeps_name) || call.compiler.contains(call.movable_folder))
-    call.movable_folder.clear();
   if (call.output.empty()) call.output = WithExtension(BaseName(call.source), ".o");
   if (!compiles || call.source.empty() || call.output == "-" || call.output.starts_with("/dev/") ||
       call.dependency_output == "-" || (!wants_dependencies && !call.dependency_output.empty())) {
@@ -116,15 +92,6 @@ Action PlanInvocation(const Invocation& invocation, Action action) {
         action.is_large || option.value.contains("torch") || option.value.contains("cutlass");
     for (const std::string& flag : Render({option}))
       action.argv.push_back(option.meaning == Meaning::kThreads ? Arg::Unkeyed(flag) : Arg(flag));
-  }
-  // These go into the key as they are, so pip's folder is not movable if one of them names it.
-  const std::string fixed =
-      action.directory + " " + action.source + " " + Join(Assignments(action.environment), " ");
-  if (!fixed.contains(invocation.movable_folder) && action.tool != Action::Tool::kOther) {
-    // pip deletes the folder after the build, so __FILE__ loses nothing by a fixed name.
-    action.paths.Add("pip-build-env", invocation.movable_folder);
-    const std::string map = "-ffile-prefix-map=" + invocation.movable_folder + "=/pip-build-env";
-    action.Add({action.uses_shell ? "-Xcompiler=" + map : map});
   }
   if (!invocation.dependency_output.empty()) {
     action.outputs.emplace_back("object.d");

@@ -17,8 +17,6 @@ struct Invocation {
   std::string source;
   std::string output;
   std::string dependency_output;  // Empty when none is asked for.
-  // pip's folder for one isolated build, if the command names one.
-  std::string movable_folder;
 };
 
 // Fails unless the command compiles one source to one object, and writes no other

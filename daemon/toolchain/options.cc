@@ -96,6 +96,8 @@ constexpr auto kTable = std::to_array<Row>({
     {"-L", kShort, 0, kLibraryDir},
     {"-l", kShort, 0, kLibrary},
     {"--sysroot", kLong, 0, kOtherPath},
+    {"-B", kShort, 0, kToolDir},
+    {"-ffile-prefix-map -fmacro-prefix-map -fdebug-prefix-map", kEquals, 0, kPrefixMap},
     {"-optf --options-file", 0, kLong, kOtherPath},
 
     // The CPU.
@@ -148,8 +150,9 @@ constexpr auto kTable = std::to_array<Row>({
     {"-g* --debug*", kFlag, kFlag, kUnknown, {kRecordsCommandLine, kDescribesVariables}},
     {"-frecord-gcc-switches", kFlag, kFlag, kUnknown, {kRecordsCommandLine, kNoPchOnClang}},
     {"-fvar-tracking* -fno-eliminate-unused-debug-*", kFlag, 0, kUnknown, {kDetailsVariables}},
-    {"-lineinfo", 0, kFlag, kUnknown, {kDeviceLineInfo}},
-    {"--generate-line-info", kFlag, kFlag, kUnknown, {kDeviceLineInfo}},
+    {"-G --device-debug -src-in-ptx --source-in-ptx", 0, kFlag, kUnknown, {kPathsInDeviceCode}},
+    {"-lineinfo", 0, kFlag, kUnknown, {kDeviceLineInfo, kPathsInDeviceCode}},
+    {"--generate-line-info", kFlag, kFlag, kUnknown, {kDeviceLineInfo, kPathsInDeviceCode}},
 
     // The remaining rows forbid a precompiled header.
     // These options bring in text ahead of the source, or may hide any other option.

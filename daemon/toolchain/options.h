@@ -29,6 +29,8 @@ enum class Meaning : uint8_t {
   kLibraryDir,
   kLibrary,
   kOtherPath,
+  kToolDir,
+  kPrefixMap,  // The value is OLD=NEW.
   kOptimize,
   kStandard,
   kLanguage,
@@ -68,6 +70,7 @@ enum class Trait : uint8_t {
   kDescribesVariables,  // The debug information has more than line tables.
   kDetailsVariables,    // The debug information says more of variables, even without -O.
   kDeviceLineInfo,
+  kPathsInDeviceCode,
 
   kAsksForDependencies,
   kNamesDependencyFile,

@@ -14,6 +14,10 @@ Action::Tool Compiler::tool() const {
   return family == Family::kGcc ? Action::Tool::kGcc : Action::Tool::kClang;
 }
 
+bool Compiler::takes_prefix_maps() const {
+  return family == Family::kOther || version.first() >= (family == Family::kGcc ? 8 : 10);
+}
+
 Action::Tool NvccTool(Compiler::Family host) {
   return host == Compiler::Family::kGcc ? Action::Tool::kNvccOnGcc : Action::Tool::kNvcc;
 }

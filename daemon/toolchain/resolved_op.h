@@ -30,6 +30,8 @@ struct Compiler {
   // "g++ 12.2 (/usr/bin/c++)".
   std::string Describe() const;
   Action::Tool tool() const;
+  // False for a g++ before 8 and a clang before 10, which lack -ffile-prefix-map.
+  bool takes_prefix_maps() const;
 };
 
 // Returns the tool of an nvcc whose host compiler is of this family.
@@ -45,6 +47,9 @@ struct Toolkit {
   Strings library_dirs;
   std::vector<CudaArch> archs;
   Environment environment;  // The variables that its compiler needs.
+
+  // Whether nvcc's front ends take the source's path as an option of its own.
+  bool takes_source_names() const { return version.first() >= 12; }
 };
 
 // An op together with all that probes found out for it: compilers, toolkit, targets and libraries.
@@ -69,8 +74,11 @@ struct ResolvedOp {
   Strings gpu_targets;  // As -gencode or --offload-arch flags.
   // The include folders of conda and of pip's nvidia packages, which are searched after all others.
   Strings fallback_include_dirs;
+  std::string conda_include_dir;  // The last of those, if it is conda's.
   // Sources and headers that hipify translated, by their original paths.
   std::map<std::string, std::string> translated;
+  // The folder that stands for the top of their copies in the scratch folder.
+  std::string translated_root = "/";
   Environment environment;
 };
 

@@ -12,14 +12,10 @@ namespace {
 
 constexpr uint64_t kMiB = 1 << 20;
 
-bool IsNvcc(const Action& action) {
-  return action.tool == Action::Tool::kNvccOnGcc || action.tool == Action::Tool::kNvcc;
-}
-
 Options OptionsOf(const Action& action) {
   Strings flags;
   for (const Arg& arg : action.argv) flags.push_back(arg.text);
-  return ParseOptions(flags, IsNvcc(action) ? Dialect::kNvcc : Dialect::kGnu).value_or(Options());
+  return ParseOptions(flags, action.is_nvcc() ? Dialect::kNvcc : Dialect::kGnu).value_or(Options());
 }
 
 // The heap size stays as it is if the command sets one. It also stays if the flag would show in
@@ -36,7 +32,7 @@ bool MaySetHeapSize(const Action& action) {
 Resources EstimateResources(const Action& action) {
   if (action.kind == Action::Kind::kHeader) return {.memory = 2800 * kMiB};
   if (action.kind != Action::Kind::kCompile) return {.memory = 300 * kMiB};
-  if (!IsNvcc(action)) return {.memory = (action.is_large ? 1700 : 300) * kMiB};
+  if (!action.is_nvcc()) return {.memory = (action.is_large ? 1700 : 300) * kMiB};
 
   const Options options = OptionsOf(action);
   // nvcc's front end runs once for each virtual architecture.
@@ -56,7 +52,7 @@ Resources EstimateResources(const Action& action) {
 Action Tuned(Action action, int cores, uint64_t memory) {
   if (action.is_probe() || action.tool == Action::Tool::kOther) return action;
   const auto add = [&](const std::string& flag) { AppendFlags(action, {Arg::Unkeyed(flag)}); };
-  if (IsNvcc(action) && cores > 1 && ValuesOf(OptionsOf(action), Meaning::kThreads).empty()) {
+  if (action.is_nvcc() && cores > 1 && ValuesOf(OptionsOf(action), Meaning::kThreads).empty()) {
     add("--threads=" + std::to_string(std::min(cores, EstimateResources(action).useful_cores)));
   }
   // With -pipe, the assembler runs while the compiler does. A launcher call does not get it,

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -258,7 +259,10 @@ def test_real_torch_gives_the_machine_code_of_torchs_own_builder(node, tmp, comp
     node.env.update(CXX=compiler, TORCH_EXTENSIONS_DIR=tmp / "torchs")
     source = write(tmp / "twice.cpp", TWICE)
     code = f"from torch.utils.cpp_extension import load; print(load('twice', '{source}', {flags}).__file__)"
-    peer = node.popen(sys.executable, "-c", code)
+    # Without -g, opkiln puts its roots' names into messages, which moves the data behind them.
+    roots = {SITE: "site-packages", sysconfig.get_path("include"): "python-include", tmp: "op"}
+    maps = [f"-ffile-prefix-map={folder}={name}" for folder, name in roots.items()]
+    peer = node.popen(sys.executable, "-c", code.replace("[]", str(maps)))
     if flags:
         node.python(code.replace("'twice'", "'earlier'"), drop_in=True)
     assert warm(node)[0]["headers"] == 1

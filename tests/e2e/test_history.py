@@ -86,13 +86,12 @@ def test_why_names_another_gpu_and_a_failure_that_came_before(node, tmp):
     assert re.match(r"op: failed .*\n.*nope", node.opkiln("log", "op").stdout)
 
 
-def test_why_tells_another_folder_from_other_contents(node, tmp):
+def test_why_names_what_differs_from_another_folder(node, tmp):
     for name, value in (("a", 1), ("b", 1), ("c", 2)):
         op = Op(tmp / name, "#include <value.h>", include_dirs=["include"])
         op.header("include/value.h", value)
-        node.build(op)
-        assert name != "b" or why(node) == ("path", f"{tmp}/b in place of {tmp}/a")
-    assert why(node) == ("header", f"{tmp}/c/include/value.h changed; {tmp}/c in place of {tmp}/b")
+        assert node.build(op)["outcome"] == ("hit" if name == "b" else "built")
+    assert why(node) == ("header", f"{tmp}/c/include/value.h changed")
 
 
 def test_log_shows_commands_output_and_costs_and_writes_a_timeline(node, tmp):

@@ -272,7 +272,7 @@ def test_overlapping_calls_in_two_of_pips_environments_get_their_own_headers(
     write(tmp / "a.cpp", WARNS)
 
     def start(name, value):
-        header = write(tmp / f"pip-build-env-{name}/value.h", f"#define VALUE {value}\n")
+        header = write(tmp / f"pip-build-env-{name * 2}/value.h", f"#define VALUE {value}\n")
         command = [gate.compiler, "-fPIC", f"-I{header.parent}", "-c", "a.cpp", "-o", f"{name}.o"]
         return node.popen(node.program, "cc", *command, cwd=tmp)
 
@@ -294,7 +294,7 @@ def test_a_fetched_object_is_checked_against_each_of_pips_environments(make_node
     write(tmp / "a.cpp", WARNS)
     first, second = make_node(tmp / "first"), make_node(tmp / "second")
     for node, name, value in ((first, "aaaa", 1), (second, "bbbb", 1), (second, "cccc", 2)):
-        header = write(tmp / f"pip-build-env-{name}/value.h", f"#define VALUE {value}\n")
+        header = write(tmp / f"pip-build-env-{name * 2}/value.h", f"#define VALUE {value}\n")
         command = ["g++", "-fPIC", f"-I{header.parent}", "-c", "a.cpp"]
         node.opkiln("cc", *command, cwd=tmp, env={"OPKILN_SHARED": tmp / "tier"})
         assert linked_value(tmp, "a.o") == value

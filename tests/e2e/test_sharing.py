@@ -110,6 +110,8 @@ def test_a_second_node_fetches_and_serves_its_own_copy(new_node, tier, tmp):
 def test_other_hardware_never_gets_the_library_and_why_names_a_differing_path(
     new_node, tier, op, tmp
 ):
+    body = "#define VALUE sizeof(__FILE__)"
+    op.set_body(body)
     upload(new_node(tier.url), op, "--cpu", "haswell")
     node = new_node(tier.url)
     assert [node.build(op, "--cpu", cpu)["outcome"] for cpu in ("znver2", "haswell")] == [
@@ -117,11 +119,9 @@ def test_other_hardware_never_gets_the_library_and_why_names_a_differing_path(
         "fetched",
     ]
     moved = new_node(tier.url)
-    assert moved.build(Op(tmp / "elsewhere"), "--cpu", "haswell")["outcome"] == "built"
+    assert moved.build(Op(tmp / "elsewhere", body), "--cpu", "haswell")["outcome"] == "built"
     said = " ".join(moved.opkiln("why", "op").stdout.split())
-    assert (
-        f"path the shared tier has it with another path in place of {tmp}/elsewhere/op.cc" in said
-    )
+    assert f"path on the shared tier, the build in {op.folder} serves no other folder" in said
 
 
 @pytest.mark.parametrize(
@@ -224,7 +224,10 @@ def test_an_upload_that_failed_is_made_up_for_and_a_full_server_is_still_read(
     assert upload(node, op)["outcome"] == "hit"
     redis.call("CONFIG", "SET", "maxmemory", "1")
     other = new_node(redis.url)
-    assert [other.build(each)["outcome"] for each in (Op(tmp / "new"), op)] == ["built", "fetched"]
+    assert [other.build(each)["outcome"] for each in (Op(tmp / "new", "#define VALUE 2"), op)] == [
+        "built",
+        "fetched",
+    ]
 
 
 def test_a_server_that_goes_away_lets_a_waiting_node_build(new_node, redis, op, gate):

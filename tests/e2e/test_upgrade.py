@@ -133,7 +133,7 @@ def test_its_torch_op_stays_a_hit(node):
     assert (node.python(code).stdout, node.compiles(), node.status()["links"]) == ("4\n", 0, 0)
 
 
-def test_it_can_use_what_this_one_shares_and_passes_over_what_it_cannot_check(make_node, tmp):
+def test_it_passes_over_what_this_one_shares(make_node, tmp):
     op = Op(tmp / "op", "#ifndef VALUE\n#define VALUE 1\n#endif")
     compiler = script(tmp / "c++", 'exec g++ $SITE_FLAGS "$@"')
     new, old = make_node(tmp / "new"), make_node(tmp / "old")
@@ -142,7 +142,7 @@ def test_it_can_use_what_this_one_shares_and_passes_over_what_it_cannot_check(ma
     new.build(op, env={"CXX": compiler, "SITE_FLAGS": "-DVALUE=2"})
     new.stop()
     with released(old):
-        assert old.build(op)["outcome"] == "fetched"
+        assert old.build(op)["outcome"] == "built"
         assert old.value(op, env={"CXX": compiler}) == 1
 
 

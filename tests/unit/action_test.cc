@@ -37,9 +37,10 @@ TEST(PathMap, ARootCountsOnlyWhereAPathBeginsAndWithWholeNames) {
            {"${env}", "$${env}"}}) {
     EXPECT_EQ(paths.Abstract(text), abstract);
   }
-  EXPECT_EQ(paths.Rebase("$A /a/env/site/h /a/env/h",
-                         Roots({{"env", "/b"}, {"site", "/c"}, {"odd", "/d"}})),
-            "$A /c/h /b/h");
+  const PathMove move(paths, Roots({{"env", "/b"}, {"site", "/c"}, {"odd", "/d"}}));
+  EXPECT_EQ(move("$A /a/env/site/h /a/env/h"), "$A /c/h /b/h");
+  EXPECT_EQ(move("\033[01m\033[K/a/env/h:1: ‘/a/env’ ‘/a/envé’ (/x y/h)"),
+            "\033[01m\033[K/b/h:1: ‘/b’ ‘/a/envé’ (/d/h)");
 }
 
 Action CompileUnder(const std::string& folder) {

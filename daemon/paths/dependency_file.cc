@@ -1,0 +1,64 @@
+#include "daemon/paths/dependency_file.h"
+
+#include <algorithm>
+
+namespace opkiln {
+namespace {
+
+std::string EscapedForMake(std::string_view path) {
+  return Replaced(Replaced(Replaced(path, "$", "$$"), " ", "\\ "), "#", "\\#");
+}
+
+// Splits a rule without line breaks at the spaces that are not escaped.
+Strings Words(std::string_view rule) {
+  Strings words(1);
+  for (const char c : rule) {
+    if (c != ' ' || words.back().ends_with('\\')) {
+      words.back() += c;
+    } else if (!words.back().empty()) {
+      words.emplace_back();
+    }
+  }
+  if (words.back().empty()) words.pop_back();
+  return words;
+}
+
+// Breaks lines as g++ does after 72 columns, or as clang does after 75.
+std::string Wrapped(const Strings& words, bool as_clang) {
+  std::string rule;
+  size_t column = 0;
+  bool in_targets = true;
+  for (const std::string& word : words) {
+    const size_t colon = in_targets && word.ends_with(':') ? 1 : 0;
+    size_t size = word.size() - colon;
+    // clang counts a file's name without its escapes.
+    if (as_clang && !in_targets)
+      size -= std::ranges::count(word, '\\') + (std::ranges::count(word, '$') / 2);
+    if (column > 0 && column + size > (as_clang && in_targets ? 73 : 72)) {
+      rule += as_clang ? " \\\n " : " \\\n";
+      column = as_clang ? (in_targets ? 1 : 2) : 0;
+    }
+    if (!rule.empty()) {
+      rule += ' ';
+      ++column;
+    }
+    rule += word;
+    column += size + colon;
+    in_targets = in_targets && colon == 0;
+  }
+  return rule;
+}
+
+}  // namespace
+
+std::string MovedDependencies(std::string_view text, const PathMove& move, Action::Tool tool) {
+  std::string moved = move.Escaped(EscapedForMake)(text);
+  // nvcc writes each name on a line of its own.
+  if (tool == Action::Tool::kNvcc || tool == Action::Tool::kNvccOnGcc) return moved;
+  moved = Replaced(moved, "\\\n", "");
+  const size_t end = std::min(moved.find('\n'), moved.size());
+  return Wrapped(Words(std::string_view(moved).substr(0, end)), tool != Action::Tool::kGcc) +
+         moved.substr(end);
+}
+
+}  // namespace opkiln

@@ -1,0 +1,17 @@
+#ifndef OPKILN_DAEMON_PATHS_DEPENDENCY_FILE_H_
+#define OPKILN_DAEMON_PATHS_DEPENDENCY_FILE_H_
+
+#include <string>
+#include <string_view>
+
+#include "daemon/action/action.h"
+
+namespace opkiln {
+
+// Returns a dependency file as the compiler would have written it after the move, with its lines
+// broken in the same places. No I/O.
+std::string MovedDependencies(std::string_view text, const PathMove& move, Action::Tool tool);
+
+}  // namespace opkiln
+
+#endif  // OPKILN_DAEMON_PATHS_DEPENDENCY_FILE_H_
