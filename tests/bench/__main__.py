@@ -4,7 +4,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench import cold, drop_in, history, kernels, loads, rpc, sharing, slow_fs, soak, waiting
+from tests.bench import (
+    cold,
+    drop_in,
+    history,
+    kernels,
+    loads,
+    paths,
+    rpc,
+    sharing,
+    slow_fs,
+    soak,
+    waiting,
+)
 
 SECTIONS = {
     "torch": loads.torch_op,
@@ -23,6 +35,8 @@ SECTIONS = {
     "drop-in": drop_in.measure,
     "history": history.measure,
     "sharing": sharing.measure,
+    "new-environment": paths.new_environment,
+    "many-checkouts": paths.many_checkouts,
     "kernel-builds": kernels.cold_builds,
     "kernels": kernels.running,
 }
