@@ -57,6 +57,9 @@ Result<ActionResult> ActionCache::Adopt(records::Run run, const PathMap& paths,
   if (!environments_.CheckFor(own->environment()).Matches(*requester.environment))
     return Fail(Code::kUnfit, "a variable");
   ActionResult result{.run = *std::move(own)};
+  // No record names a moved manifest until the request's result is stored.
+  for (const std::string& id : move.empty() ? Strings() : ManifestsOf(result.run))
+    result.pins.push_back(store_.PinManifest(id));
   if (outputs == Outputs::kIgnore) return result;
   for (const records::Blob& blob : OutputsOf(result.run)) {
     const std::string path = store_.blobs().PathOf(blob);

@@ -206,6 +206,7 @@ void Executor::Resume(const Shared& waiter, const Result<ActionResult>& result,
     if (Result<ActionResult> adopted = parts_.cache.Adopt(result->run, paths, waiter->requester)) {
       ActionResult joined = *result;
       joined.run = std::move(adopted->run);
+      std::ranges::move(adopted->pins, std::back_inserter(joined.pins));
       if (joined.source == ActionResult::Source::kRan)
         joined.source = ActionResult::Source::kJoined;
       return waiter->done(std::move(joined));

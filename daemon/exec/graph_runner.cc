@@ -12,13 +12,14 @@ namespace {
 // One result that stands for all steps of a graph.
 ActionResult Combined(const std::vector<GraphStep>& steps) {
   const ActionResult& last = steps.back().result;
-  ActionResult whole{.source = ActionResult::Source::kRan, .run = last.run, .pins = last.pins};
+  ActionResult whole{.source = ActionResult::Source::kRan, .run = last.run};
   Hasher key;
   whole.run.set_seconds(0);
   for (const auto& [action, result] : steps) {
     key.Add(action.Key().bytes());
     whole.run.set_seconds(whole.run.seconds() + result.run.seconds());
     MergeInputs(result.run, whole.run);
+    std::ranges::copy(result.pins, std::back_inserter(whole.pins));
     if (!result.untracked.empty()) whole.untracked = result.untracked;
     for (const records::PinnedRoot& pinned : result.run.pinned_roots())
       PinRoot(whole.run, pinned.root(), pinned.reason());

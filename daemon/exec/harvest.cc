@@ -58,6 +58,8 @@ std::string WhatWouldBeLost(const Action& action, const ProcessResult& process,
                             const Secrets& secrets) {
   const std::string printed = process.log + process.report.standard_output();
   for (const std::string& name : ListFolder(process.scratch.folder())) {
+    // hipcc leaves empty folders in TMPDIR.
+    if (rmdir(Absolute(name, process.scratch.folder()).c_str()) == 0) continue;
     if (!Contains(action.outputs, name) && !name.ends_with(".gch")) return "it also writes " + name;
   }
   if (!process.report.wrote().empty()) return "it also writes " + process.report.wrote();

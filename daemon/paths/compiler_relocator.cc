@@ -107,7 +107,8 @@ RootNames CompilerRelocator::Examine(const Action& action, const Environment& en
   }
   for (const auto& [root, reason] : action.pinned_roots) PinRoot(run, root, reason);
   for (const auto& [root, reason] : findings.pinned_roots) PinRoot(run, root, reason);
-  for (const std::string& root : real_roots) PinRoot(run, root, "it was not mapped");
+  for (const std::string& root : action.real_roots)
+    PinRoot(run, root, "it was compiled with its real paths");
   if (!is_whole) PinAllBut({}, "its inputs are not all known", action, run);
   for (const auto& [name, root] : action.paths.roots()) {
     if (output && (MentionsFolder(*output, root.folder) || MentionsFolder(*output, root.real)))

@@ -1,6 +1,7 @@
 #include "daemon/paths/roots.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <map>
 #include <utility>
 
@@ -22,6 +23,14 @@ std::string Clean(std::string_view path) {
   if (!path.starts_with('/')) return "";
   const std::string clean = Absolute(path, "/") + "/";
   return Absolute(clean.substr(0, clean.find("/../")), "/");
+}
+
+// Returns the folder that a path climbs to with "..", and an empty string if it has none or is not
+// the user's own. g++ resolves such a path, and the result has to lie under a root too.
+std::string HighestOnTheWay(const std::string& path) {
+  const std::string normal = std::filesystem::path(path).lexically_normal();
+  const bool climbs = (path + "/").contains("/../") && !KnownFolderOf(Clean(path));
+  return climbs ? CommonFolder(Clean(path), normal) : "";
 }
 
 class RootFinder {
@@ -65,6 +74,11 @@ class RootFinder {
       }
       for (const std::string& folder : paths.include_dirs) {
         if (!AddInstalled(folder)) folders.push_back(Clean(folder));
+      }
+      if (action->for_launcher) {
+        for (const std::string& folder : paths.include_dirs)
+          folders.push_back(HighestOnTheWay(Absolute(folder, action->directory)));
+        folders.push_back(HighestOnTheWay(action->source));
       }
       for (const std::string& folder : paths.system_include_dirs)
         system_include_dirs.insert(Clean(folder));

@@ -118,6 +118,10 @@ std::vector<records::Run> Store::Forget(const std::string& op) {
 
 Result<records::Blob> Store::AddBlob(std::string_view contents, const records::Blob& like,
                                      Pins& pins) {
+  // A blob that is there already is served on a full disk too.
+  records::Blob blob = like;
+  blob.set_digest(std::string(Digest::Of(contents).bytes()));
+  if (pins.emplace_back(blobs_.Use(blob)) && ReadFile(blobs_.PathOf(blob)) == contents) return blob;
   TRY(MakeFolders(scratch_folder()));
   const std::string staged = scratch_folder() + "/" + RandomHex();
   const Result<> written = WriteFile(staged, contents);
