@@ -128,6 +128,7 @@ void Executor::JoinOrLead(const Shared& execution) {
   };
   if (requester.cached_only && !action.is_probe())
     return fail(Fail(Code::kNotCached, "the op is not built"));
+  const double patience = execution->anywhere ? 1 + (2 * ExpectedSeconds(action, requester.op)) : 0;
   {
     const Lock lock(mutex_);
     auto waiters = running_.find(execution->place);
@@ -138,7 +139,9 @@ void Executor::JoinOrLead(const Shared& execution) {
     if (waiters != running_.end()) {
       if (!requester.may_join) return fail(Interrupted());
       execution->step = requester.progress->Begin(action.label);
-      return waiters->second.push_back(execution);
+      waiters->second.push_back(execution);
+      if (waiters->first != execution->place) LimitWait(execution, waiters->first, patience);
+      return;
     }
     running_[execution->place];
   }
@@ -148,6 +151,21 @@ void Executor::JoinOrLead(const Shared& execution) {
   if (!stored && can_run) return Enqueue(execution);
   parts_.tasks.Post([=, this] {
     Finish(execution, stored ? Result<ActionResult>(*stored) : std::unexpected(can_run.error()));
+  });
+}
+
+void Executor::LimitWait(const Shared& waiter, const Digest& place, double seconds) {
+  const auto limit = std::chrono::duration_cast<Duration>(std::chrono::duration<double>(seconds));
+  parts_.tasks.After(limit, [this, weak = std::weak_ptr(waiter), place] {
+    const Shared execution = weak.lock();
+    if (!execution) return;
+    {
+      const Lock lock(mutex_);
+      const auto waiters = running_.find(place);
+      if (waiters == running_.end() || std::erase(waiters->second, execution) == 0) return;
+    }
+    execution->anywhere.reset();
+    parts_.tasks.Post([this, execution] { JoinOrLead(execution); });
   });
 }
 

@@ -79,6 +79,9 @@ class Executor {
   using Shared = std::shared_ptr<Execution>;
 
   void JoinOrLead(const Shared& execution);
+  // Lets a waiter run for itself after that time. The command in the other folders may have other
+  // headers, and may never end.
+  void LimitWait(const Shared& waiter, const Digest& place, double seconds);
   void Enqueue(const Shared& execution);
   void Finish(const Shared& leader, Result<ActionResult> result);
   // Gives a waiter the leader's result if that fits it, and otherwise lets it try for itself.

@@ -34,7 +34,8 @@ CommandPaths::CommandPaths(const Action& action) : others({action.argv[0].text})
 void CommandPaths::Add(const Option& option, Dialect dialect) {
   if (option.Has(Trait::kTurnsDebugInfoOn)) has_debug_info = true;
   if (option.Has(Trait::kTurnsDebugInfoOff)) has_debug_info = false;
-  if (option.Has(Trait::kPathsInDeviceCode)) device_debug_flag = option.name;
+  if (option.Has(Trait::kHidesPaths))
+    flag_that_hides_paths = option.name.substr(0, option.name.find('='));
   const std::string& value = option.value;
   const auto paths = [&] {
     return Split(value, dialect == Dialect::kGnu ? "" : value.starts_with('"') ? "\"" : ",");
@@ -58,7 +59,9 @@ void CommandPaths::Add(const Option& option, Dialect dialect) {
     if (!option.name.contains("debug") && equals == value.rfind('='))
       macro_prefixes.push_back(mapped_prefixes.back());
     texts.emplace_back("the flag " + option.name, value.substr(equals + 1));
-  } else if (option.meaning != Meaning::kDependencies) {
+  } else if (option.meaning != Meaning::kDependencies ||
+             (option.name == "-MT" && value.find_first_of(" #$") != std::string::npos)) {
+    // A dependency file has each path escaped, except for the target of -MT.
     // The description leaves out a macro's value, which may be a secret.
     const std::string text = option.name + (option.separate ? " " : "") + value;
     texts.emplace_back("the flag " + text.substr(0, text.find_first_of("=/")), text);

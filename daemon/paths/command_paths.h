@@ -28,8 +28,8 @@ struct CommandPaths {
   Strings macro_prefixes;
 
   bool has_debug_info = false;
-  // The flag that puts paths into GPU code, where no prefix map reaches. Empty if there is none.
-  std::string device_debug_flag;
+  // A flag with the trait kHidesPaths, such as -lineinfo. Empty if there is none.
+  std::string flag_that_hides_paths;
 
  private:
   void Add(const Option& option, Dialect dialect);

@@ -54,8 +54,12 @@ RootNames PinVisibleRoots(const Action& compile, const Strings& users, const Obj
     PinRoot(run, root, "a debugger needs the path of its sources", /*keeps_real_paths=*/true);
   }
   if (object.is_for_lto) PinAllBut({}, "an object for -flto holds its paths", compile, run);
-  if (object.is_compressed)
-    PinAllBut(compile.mapped_roots, "its debug information is compressed", compile, run);
+  if (object.is_compressed) {
+    // An op's maps do not match the working folder itself.
+    RootNames spared = compile.mapped_roots;
+    if (!compile.for_launcher) spared.erase(compile.paths.RootOf(compile.directory));
+    PinAllBut(spared, "its debug information is compressed", compile, run);
+  }
   return real_roots;
 }
 

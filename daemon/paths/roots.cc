@@ -165,6 +165,22 @@ void PinByArguments(const CommandPaths& command, Action& action) {
     if (!root.empty() && !action.paths.Names(path, root))
       action.pinned_roots.emplace(root, "the command spells it as " + path);
   }
+  for (const auto& [name, root] : action.paths.roots()) {
+    for (const std::string& folder : root.spellings()) {
+      for (const std::string& prefix : command.mapped_prefixes) {
+        if (folder.starts_with(prefix) && folder != prefix)
+          action.pinned_roots.emplace(name,
+                                      "the prefix map for " + prefix + " leaves a part of it");
+      }
+    }
+  }
+  // g++ lists a system header by its real path if that is the shorter.
+  for (const std::string& folder : command.system_include_dirs) {
+    const auto root = action.paths.roots().find(action.paths.RootOf(Clean(folder)));
+    if (action.tool == Action::Tool::kGcc && action.outputs.size() > 1 &&
+        root != action.paths.roots().end() && root->second.real != root->second.folder)
+      action.pinned_roots.emplace(root->first, "the dependency file depends on its symlinks");
+  }
   for (const auto& [description, text] : command.texts) {
     // What a link makes of a path shows in its output.
     const std::string shown =
@@ -190,11 +206,7 @@ void ChooseMappedRoots(const CommandPaths& command, Action& compile) {
 }
 
 // GPU code may be compressed, so no search of the object could show a path in it.
-void RelocateGpuCompile(const CommandPaths& command, const RootHints& hints, Action& compile) {
-  if (!command.device_debug_flag.empty()) {
-    compile.mapped_roots.clear();
-    return PinAllBut({}, command.device_debug_flag + " puts paths into the GPU code", compile);
-  }
+void RelocateGpuCompile(const RootHints& hints, Action& compile) {
   const std::string reason = "the GPU compiler makes names and messages from the paths";
   PinAllBut(compile.mapped_roots, reason, compile);
   const std::string root = compile.paths.RootOf(compile.source);
@@ -219,9 +231,13 @@ void Relocate(const std::vector<Action*>& actions, const RootHints& hints,
     const CommandPaths command(*action);
     PinByArguments(command, *action);
     if (action->kind != Action::Kind::kCompile) continue;
+    if (const std::string& flag = command.flag_that_hides_paths; !flag.empty()) {
+      PinAllBut({}, flag + " records its paths", *action);
+      continue;
+    }
     if (hints.takes_prefix_maps) ChooseMappedRoots(command, *action);
     if (action->is_nvcc() || action->tool == Action::Tool::kHipcc)
-      RelocateGpuCompile(command, hints, *action);
+      RelocateGpuCompile(hints, *action);
   }
 }
 

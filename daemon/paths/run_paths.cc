@@ -13,6 +13,8 @@ constexpr std::string_view kRootPrefix = "/opkiln-root/";
 constexpr std::string_view kPadding = "/opkiln-padding/";
 // The room for each root's folder. A longer one stays in the run path, and pins the link.
 constexpr size_t kRoom = 512;
+// The room for all is one argument, which the kernel limits to 128 KiB.
+constexpr size_t kMaxOpen = 64;
 
 // Returns the folder of an argument that does nothing but add one run path.
 std::string_view RunPathIn(std::string_view arg, std::string_view previous) {
@@ -36,7 +38,7 @@ PathMap Placeholders(const PathMap& paths) {
 
 void LeaveRunPathsOpen(Action& link) {
   Strings for_the_linker;
-  for (size_t i = 1; i < link.argv.size(); ++i) {
+  for (size_t i = 1; i < link.argv.size() && for_the_linker.size() < 2 * kMaxOpen; ++i) {
     std::string& arg = link.argv[i].text;
     const std::string folder(RunPathIn(arg, link.argv[i - 1].text));
     const auto root = link.paths.roots().find(link.paths.RootOf(folder));
@@ -59,7 +61,8 @@ bool HasOpenRunPaths(const Action& link) { return link.argv.back().text.contains
 
 std::string WithRunPaths(std::string file, const PathMap& paths) {
   const PathMove move(Placeholders(paths), paths);
-  for (size_t at = 0; (at = file.find(kPadding, at)) != std::string::npos;) {
+  const std::string padding = std::string(kPadding) + std::string(kRoom, '_');
+  for (size_t at = 0; (at = file.find(padding, at)) != std::string::npos;) {
     const size_t begin = file.rfind('\0', at) + 1;
     const size_t size = std::min(file.find('\0', at), file.size()) - begin;
     Strings folders;

@@ -56,7 +56,9 @@ constexpr auto kTable = std::to_array<Row>({
     {"-o* --output* -keep* --keep* --save-temps* -coverage* -fauto-profile* "
      "-fbranch-probabilities* -Wa,-a* -MJ*", kFlag, kFlag, kUnknown, {kUsesOutputName}},
     {"-opt*", kFlag, kFlag, kUnknown},  // These are not -o with a joined value.
-    {"-save-temps* --coverage* -fprofile* -ftest-coverage* -fmodule* -ftime-report* -Wp,-M*",
+    {"--coverage* -fprofile* -ftest-coverage*", kFlag, kFlag, kUnknown,
+     {kUsesOutputName, kNoPchOnGcc, kNoPchOnClang, kHidesPaths}},
+    {"-save-temps* -fmodule* -ftime-report* -Wp,-M*",
      kFlag, kFlag, kUnknown, {kUsesOutputName, kNoPchOnGcc, kNoPchOnClang}},
     {"-frecord-command-line* -fembed-bitcode*", kFlag, kFlag, kUnknown,
      {kUsesOutputName, kNoPchOnClang}},
@@ -150,9 +152,11 @@ constexpr auto kTable = std::to_array<Row>({
     {"-g* --debug*", kFlag, kFlag, kUnknown, {kRecordsCommandLine, kDescribesVariables}},
     {"-frecord-gcc-switches", kFlag, kFlag, kUnknown, {kRecordsCommandLine, kNoPchOnClang}},
     {"-fvar-tracking* -fno-eliminate-unused-debug-*", kFlag, 0, kUnknown, {kDetailsVariables}},
-    {"-G --device-debug -src-in-ptx --source-in-ptx", 0, kFlag, kUnknown, {kPathsInDeviceCode}},
-    {"-lineinfo", 0, kFlag, kUnknown, {kDeviceLineInfo, kPathsInDeviceCode}},
-    {"--generate-line-info", kFlag, kFlag, kUnknown, {kDeviceLineInfo, kPathsInDeviceCode}},
+    {"-G --device-debug -src-in-ptx --source-in-ptx", 0, kFlag, kUnknown, {kHidesPaths}},
+    {"-fcoverage-mapping -fsanitize-undefined-strip-path-components* -fexec-charset* "
+     "-funique-internal-linkage-names -fwide-exec-charset*", kFlag, 0, kUnknown, {kHidesPaths}},
+    {"-lineinfo", 0, kFlag, kUnknown, {kDeviceLineInfo, kHidesPaths}},
+    {"--generate-line-info", kFlag, kFlag, kUnknown, {kDeviceLineInfo, kHidesPaths}},
 
     // The remaining rows forbid a precompiled header.
     // These options bring in text ahead of the source, or may hide any other option.
@@ -176,7 +180,8 @@ constexpr auto kTable = std::to_array<Row>({
     {"-fuse-line-directives* -frewrite-* -fkeep-system-includes*", kFlag, 0, kUnknown,
      {kNoPchOnClang}},
     // These options change the form of the diagnostics, which opkiln parses.
-    {"-fdiagnostics-format* -fmessage-length*", kFlag, 0, kUnknown, kNoPch},
+    {"-fdiagnostics-format* -fmessage-length*", kFlag, 0, kUnknown,
+     {kNoPchOnGcc, kNoPchOnClang, kHidesPaths}},
     {"-fmessage-length=0", kFlag, 0, kUnknown},  // The default, which conda's compilers pass.
     {"-fanalyzer* -fdiagnostics-add-output* -fdiagnostics-set-output*", kFlag, 0, kUnknown,
      {kNoPchOnGcc}},

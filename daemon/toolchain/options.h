@@ -70,7 +70,8 @@ enum class Trait : uint8_t {
   kDescribesVariables,  // The debug information has more than line tables.
   kDetailsVariables,    // The debug information says more of variables, even without -O.
   kDeviceLineInfo,
-  kPathsInDeviceCode,
+  // Paths reach the output or the messages in a form that no prefix map or search covers.
+  kHidesPaths,
 
   kAsksForDependencies,
   kNamesDependencyFile,

@@ -47,7 +47,8 @@ def effects(node, folder, command, launcher):
         (WARNS, "..", "-g", False),
         (WARNS, "{}", "-g -gz", False),
         (WARNS, "{}", "-DHOME={}", False),
-        (WARNS, "{}", "-fsanitize=undefined -DVALUE_=1 -ftrapv", None),
+        (WARNS, "{}", "-fmessage-length=60", False),
+        (WARNS, "{}", "-MT {}/a.o", False),
     ],
     ids=lambda value: {WARNS: "warns", ASSERTS: "asserts", COUNTS: "counts"}.get(value),
 )
@@ -59,7 +60,35 @@ def test_each_folder_gets_what_the_compiler_gives(node, tmp, compiler, text, roo
         served = effects(node, folder, command, [node.program, "cc"])
         assert served == effects(node, folder, command, [])
         shutil.rmtree(folder)
-    assert hits is None or node.compiles() == (1 if hits else 2)
+    assert node.compiles() == (1 if hits else 2)
+
+
+@pytest.mark.parametrize("nested", [True, False])
+def test_a_prefix_map_that_leaves_a_part_of_a_root_gives_that_part(node, tmp, nested):
+    for number in (2, 3):
+        folder = tmp / f"project{number}"
+        project(folder, '#include "place.h"\n')
+        header = write(
+            folder / f"env{number}/site-packages/place.h", "const char* at = __FILE__;\n"
+        )
+        prefix = folder if nested else tmp / "project"
+        command = [
+            "g++",
+            f"-ffile-prefix-map={prefix}=.",
+            f"-I{header.parent}",
+            "-c",
+            folder / "src/a.cpp",
+        ]
+        served = effects(node, folder, command, [node.program, "cc"])
+        assert served == effects(node, folder, command, [])
+
+
+def test_a_flag_that_hashes_the_path_pins_it(node, tmp):
+    for folder in (tmp / "first", tmp / "second"):
+        project(folder, "static int f() { return 1; }\nint g() { return f(); }\n")
+        command = ["clang++-19", "-funique-internal-linkage-names", "-c", folder / "src/a.cpp"]
+        served = effects(node, folder, command, [node.program, "cc"])
+        assert served == effects(node, folder, command, [])
 
 
 def test_a_system_folder_that_gcc_resolves_out_of_the_root_is_not_shared(node, tmp):

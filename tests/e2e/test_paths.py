@@ -184,6 +184,15 @@ def test_checkouts_with_other_sources_do_not_wait_for_each_other(node, tmp, gate
     assert [value_of(answer_of(rank)["path"]) for rank in ranks] == [1, 2]
 
 
+def test_a_checkout_stops_waiting_for_another_whose_compile_does_not_end(node, tmp, gate):
+    ranks = [node.start_build(Op(tmp / "first"))]
+    gate.wait()
+    ranks.append(node.start_build(Op(tmp / "second")))
+    gate.wait(2)
+    gate.open()
+    assert [value_of(answer_of(rank)["path"]) for rank in ranks] == [1, 1]
+
+
 def installed_op(prefix, value=1, flags=()):
     """An op in site-packages, which links against a library of that environment."""
     site = prefix / "lib/python3.11/site-packages"
