@@ -45,6 +45,8 @@ def test_deepspeeds_ops_serve_other_environments_by_each_route(make_node, tmp, p
     def new_node(name, **variables):
         node = make_node(tmp / name)
         give_gpus(node, tmp, "13020 9.0")
+        # fused_adam has -lineinfo, which pins it. This setting drops that flag.
+        node.env["OPKILN_DEBUG_INFO"] = "none"
         node.env.update(TORCH_CUDA_ARCH_LIST="9.0", OPKILN_PRECOMPILE=0, **variables)
         return node
 
@@ -53,9 +55,9 @@ def test_deepspeeds_ops_serve_other_environments_by_each_route(make_node, tmp, p
         return [Path(path).read_bytes() for path in paths]
 
     with redis_server(tmp) as redis:
-        builder = new_node("builder", OPKILN_SHARED=redis.url)
+        builder = new_node("builder", OPKILN_SHARED=redis.url, SLURM_JOB_ID=7)
         libraries(builder, first)
-        builder.opkiln("export", "-o", tmp / "bundle", "cpu_adam", "fused_adam")
+        builder.opkiln("export", "-o", tmp / "bundle", "--job", "7")
         builder.stop()
         del builder.env["OPKILN_SHARED"]
         for number, place in enumerate(others):
@@ -63,7 +65,8 @@ def test_deepspeeds_ops_serve_other_environments_by_each_route(make_node, tmp, p
             importer = new_node(f"importer{number}")
             importer.opkiln("import", tmp / "bundle")
             served = [libraries(node, place) for node in (builder, fetcher, importer)]
-            assert [node.compiles() for node in (builder, fetcher, importer)] == [0, 0, 0]
+            for node in (builder, fetcher, importer):
+                assert node.compiles() == 0, node.opkiln("why", "fused_adam").stdout
             assert served[0] == served[1] == served[2]
             assert not any(bytes(first.prefix) in library for library in served[0])
     assert served[0] == libraries(new_node("fresh"), place)
