@@ -128,12 +128,13 @@ void Executor::JoinOrLead(const Shared& execution) {
   };
   if (requester.cached_only && !action.is_probe())
     return fail(Fail(Code::kNotCached, "the op is not built"));
-  const double patience = execution->anywhere ? 1 + (2 * ExpectedSeconds(action, requester.op)) : 0;
+  const std::optional<Digest> anywhere = execution->anywhere;
+  const double patience = anywhere ? 1 + (2 * ExpectedSeconds(action, requester.op)) : 0;
   {
     const Lock lock(mutex_);
     auto waiters = running_.find(execution->place);
-    if (waiters == running_.end() && execution->anywhere) {
-      const auto [other, is_new] = places_.try_emplace(*execution->anywhere, execution->place);
+    if (waiters == running_.end() && anywhere) {
+      const auto [other, is_new] = places_.try_emplace(*anywhere, execution->place);
       if (!is_new) waiters = running_.find(other->second);
     }
     if (waiters != running_.end()) {
@@ -196,7 +197,7 @@ void Executor::Finish(const Shared& leader, Result<ActionResult> result) {
   {
     const Lock lock(mutex_);
     waiters = std::move(running_.extract(leader->place).mapped());
-    if (leader->anywhere) places_.erase(*leader->anywhere);
+    if (const std::optional<Digest> anywhere = leader->anywhere) places_.erase(*anywhere);
   }
   const auto shared =
       waiters.empty() ? nullptr : std::make_shared<const Result<ActionResult>>(result);

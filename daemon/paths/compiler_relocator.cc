@@ -7,6 +7,7 @@
 #include "daemon/paths/folders.h"
 #include "daemon/paths/object_file.h"
 #include "daemon/paths/prefix_maps.h"
+#include "daemon/store/layout.h"
 
 namespace opkiln {
 namespace {
@@ -113,6 +114,12 @@ RootNames CompilerRelocator::Examine(const Action& action, const Environment& en
   for (const auto& [root, reason] : findings.pinned_roots) PinRoot(run, root, reason);
   for (const std::string& root : action.real_roots)
     PinRoot(run, root, "it was compiled with its real paths");
+  // Nothing was read from the empty folder, and each node may have it in another place.
+  const auto is_empty_folder = [&](const records::PinnedRoot& pinned) {
+    return action.paths.roots().at(pinned.root()).folder == EmptyFolder(store_.folder());
+  };
+  auto& pinned = *run.mutable_pinned_roots();
+  pinned.erase(std::remove_if(pinned.begin(), pinned.end(), is_empty_folder), pinned.end());
   if (!is_whole) PinAllBut({}, "its inputs are not all known", action, run);
   for (const auto& [name, root] : action.paths.roots()) {
     if (output && (MentionsFolder(*output, root.folder) || MentionsFolder(*output, root.real)))

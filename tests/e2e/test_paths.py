@@ -257,6 +257,15 @@ def test_fifty_checkouts_that_differ_all_stay(make_node, tmp, route):
         assert node.status()["tiers"][0]["requests"] <= 50 * 4
 
 
+@pytest.mark.parametrize("flag", ["-g", "-flto", "-fexec-charset=UTF-8"])
+def test_a_pinned_op_serves_its_folder_on_a_node_with_another_home(make_node, tmp, flag):
+    op = Op(tmp / "op", cxx_flags=[flag])
+    for name, outcome in (("first", "built"), ("second", "fetched")):
+        node = make_node(tmp / name)
+        assert node.build(op, env={"OPKILN_SHARED": tmp / "tier"})["outcome"] == outcome
+        node.stop()
+
+
 def test_forgetting_an_op_leaves_another_with_the_same_commands(node, tmp):
     ops = [Op(tmp / name, f"#define VALUE {len(name)}", name=name) for name in ("a", "bb")]
     for op in ops:
