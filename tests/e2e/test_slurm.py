@@ -113,7 +113,9 @@ def test_the_example_needs_no_administrator(slurm, op):
     job = write(slurm.folder / "train.py", f"import opkiln; print(opkiln.build('{op}'))")
     slurm.as_user("sbatch", "--wait", "-o", "out", slurm.scripts / "train.sbatch", job)
     assert (slurm.user / "out").read_text().count("/op.so\n") == 8
-    assert len(list(slurm.user.glob(".cache/opkiln-shared/v1/offers/*/*"))) == 1
+    # A folder has no leases, so each node may have built the op and added an entry to its bucket.
+    entries = list(slurm.user.glob(".cache/opkiln-shared/v1/offers/*/*"))
+    assert len({entry.parent for entry in entries}) == 1
 
 
 @pytest.mark.parametrize("kind", ["folder", "redis"])
@@ -123,7 +125,7 @@ def test_nodes_share_through_each_kind_of_tier(slurm, tmp, kind):
         together = outcomes(slurm, Op(tmp / "together"), **shared)
         assert together.count("built") + together.count("fetched") == 2
         assert kind == "folder" or together.count("built") == 1
-        op = Op(tmp / "in-turn")
+        op = Op(tmp / "in-turn", "#define VALUE 2")
         for node, outcome in zip(NODES, ("built", "fetched")):
             done = slurm.as_user(
                 "srun",

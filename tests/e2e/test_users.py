@@ -158,7 +158,7 @@ def test_a_daemon_outlives_a_time_in_which_nothing_can_start(limited_node, op, t
     daemon = node.status()["pid"]
     run(*node.prefix[:4], "prlimit", f"--pid={daemon}", "--nproc=1:")
     op.set_body("#define VALUE 2")
-    ranks = [node.start_build(Op(tmp / f"op{i}")) for i in range(8)]
+    ranks = [node.start_build(Op(tmp / f"op{i}", f"#define VALUE 1{i}")) for i in range(8)]
     for error in [node.error(op), *(rank.communicate()[1] for rank in ranks)]:
         assert "(ulimit -u) is 1;" in error
     run(*node.prefix[:4], "prlimit", f"--pid={daemon}", "--nproc=40:")
