@@ -78,8 +78,9 @@ struct Action {
   std::map<std::string, std::string> pinned_roots;
   // The roots whose folders the compiler is to replace by their names in its output.
   RootNames mapped_roots;
-  // Those of `mapped_roots` that keep their folders all the same. This depends on the files, so it
-  // is not in the key. It is a guess until the command has run.
+  // Those of `mapped_roots` that get no prefix map, because the code or a debugger needs their real
+  // paths. This depends on the files, so it is not in the key. It is a guess until the command has
+  // run.
   RootNames real_roots;
   // Whether the program pastes the scratch folder's path into shell commands.
   bool uses_shell = false;
@@ -92,6 +93,11 @@ struct Action {
   void Add(const Strings& args) { argv.insert(argv.end(), args.begin(), args.end()); }
   bool is_probe() const { return kind == Kind::kProbe || kind == Kind::kPythonProbe; }
   bool is_nvcc() const { return tool == Tool::kNvcc || tool == Tool::kNvccOnGcc; }
+  bool is_gpu_compiler() const { return is_nvcc() || tool == Tool::kHipcc; }
+  // Whether the command runs with a prefix map for that root.
+  bool Maps(const std::string& root) const {
+    return mapped_roots.contains(root) && !real_roots.contains(root);
+  }
   // Empty for a command that only prints.
   std::string main_output() const { return outputs.empty() ? "" : outputs[0]; }
 

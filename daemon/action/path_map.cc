@@ -71,6 +71,10 @@ std::vector<std::string> PathMap::Root::spellings() const {
   return real == folder ? Strings{folder} : Strings{folder, real};
 }
 
+bool PathMap::Root::IsMentionedIn(std::string_view text) const {
+  return MentionsFolder(text, folder) || (real != folder && MentionsFolder(text, real));
+}
+
 PathMap::PathMap(const Records& roots) {
   const auto is_folder = [](const std::string& path) { return path.size() > 1 && path[0] == '/'; };
   for (const records::Root& root : roots) {

@@ -31,6 +31,8 @@ class PathMap {
 
     // The folder's distinct spellings.
     std::vector<std::string> spellings() const;
+    // Whether MentionsFolder() finds either spelling in the text.
+    bool IsMentionedIn(std::string_view text) const;
     bool operator==(const Root&) const = default;
   };
   using Records = google::protobuf::RepeatedPtrField<records::Root>;

@@ -31,6 +31,14 @@ std::string PinnedElsewhere(const records::Run& run, const PathMap& paths);
 
 // The entry's path without links or "..".
 std::string RealPathOf(const records::Entry& entry);
+inline bool HaveSameRealPath(const records::Entry& a, const records::Entry& b) {
+  return a.real_path() == b.real_path() || RealPathOf(a) == RealPathOf(b);
+}
+// Whether the entry is a regular file that was read in full.
+inline bool IsReadFile(const records::Entry& entry) {
+  return entry.use() == records::USE_READ &&
+         (entry.kind() == records::KIND_FILE || entry.kind() == records::KIND_PROGRAM);
+}
 // Whether a use of a regular file depends on its contents.
 inline bool ReadsContents(records::Use use) {
   return use == records::USE_READ || use == records::USE_SYMBOLS;

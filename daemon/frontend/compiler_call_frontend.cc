@@ -21,8 +21,7 @@ Result<ActionGraph> CompilerCallFrontend::Plan(Hardware& hardware, const ProbeCo
   Action action = PlanInvocation(call_.invocation, call_.base);
   const GraphKey literal_key = KeyOf({{{action}}});
   RootHints hints{.takes_prefix_maps = call_.compiler.takes_prefix_maps()};
-  if (action.is_nvcc() || action.tool == Action::Tool::kHipcc)
-    hints.toolkit = DirName(DirName(call_.invocation.compiler));
+  if (action.is_gpu_compiler()) hints.toolkit = DirName(DirName(call_.invocation.compiler));
   // Only a source in a build tool's folder gets other internal names than nvcc would give it.
   if (const auto known = KnownFolderOf(action.source);
       action.is_nvcc() && known && known->kind == RootKind::kSourceTree) {

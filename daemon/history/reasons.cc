@@ -85,8 +85,7 @@ std::optional<Changes> CompareInputs(const records::Run& before, const Evidence&
       if (absent != (was.kind() == records::KIND_ABSENT)) {
         changes.emplace(ReasonOfInput(absent ? was : is, command),
                         is.path() + (absent ? " is gone" : " appeared"));
-      } else if (!absent && is.use() == was.use() && is.real_path() != was.real_path() &&
-                 RealPathOf(is) != RealPathOf(was)) {
+      } else if (!absent && is.use() == was.use() && !HaveSameRealPath(is, was)) {
         changes.emplace(
             ReasonOfInput(is, command),
             is.path() + " now leads to " + (is.real_path().empty() ? "itself" : is.real_path()));
@@ -132,7 +131,7 @@ Changes CompareFields(v1::CommandReport before, const v1::CommandReport& now) {
     for (const std::string& field : sides[side]->fields()) {
       if (others.extract(field)) continue;
       const std::string tag = field.substr(0, field.find('\t'));
-      if (tag == "root") continue;  // An argument names each root.
+      if (tag == "root") continue;  // A changed root also shows in an argument.
       std::string value = field.substr(tag.size() + 1);
       Reason reason = ReasonOfField(
           tag, value, sides[side]->fields_size() > 2 && field == sides[side]->fields(2));
@@ -190,7 +189,8 @@ Changes ExplainCommand(const std::string& op, const v1::CommandReport& now, cons
   // Where the same command has run before, it is the files or the variables that differ.
   std::optional<Changes> nearest;
   const PathMap paths(command.run.roots());
-  // Runs of the same folders say most. Of the others, the newest few are enough.
+  // The command is compared with its runs in the same folders. If there is none, it is compared
+  // with the op's newest runs in other folders.
   std::vector<const records::Run*> runs;
   for (const records::Run& run : command.earlier) {
     if (PathMap(run.roots()) == paths) runs.push_back(&run);

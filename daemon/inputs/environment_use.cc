@@ -211,10 +211,7 @@ std::optional<std::set<std::string>> EnvironmentUses::NamesIn(const records::Too
 
 void AddIfTool(const records::Entry& entry, records::Opener opener, bool with_libraries,
                records::EnvironmentUse& use) {
-  const bool is_file = entry.kind() == records::KIND_FILE || entry.kind() == records::KIND_PROGRAM;
-  if (entry.use() != records::USE_READ || !is_file ||
-      !MayBeTool(entry.path(), opener, with_libraries))
-    return;
+  if (!IsReadFile(entry) || !MayBeTool(entry.path(), opener, with_libraries)) return;
   records::Tool& tool = *use.add_tools();
   tool.set_path(entry.path());
   tool.set_digest(entry.content());

@@ -31,7 +31,7 @@ bool IsSame(const records::Entry& recorded, const records::Entry& now) {
   const bool regular = now.kind() == records::KIND_FILE || now.kind() == records::KIND_PROGRAM;
   const bool unreadable = regular && ReadsContents(now.use()) && now.content().empty();
   return !unreadable && recorded.kind() == now.kind() && recorded.content() == now.content() &&
-         (recorded.real_path() == now.real_path() || RealPathOf(recorded) == RealPathOf(now));
+         HaveSameRealPath(recorded, now);
 }
 
 Strings WithRealPaths(Strings prefixes) {

@@ -12,7 +12,8 @@
 namespace opkiln {
 namespace {
 
-// Returns the roots that a debugger has to find: all that last, if the source is the user's own.
+// Returns the roots whose real paths a debugger needs. If the source is the user's own, those are
+// all mapped roots except a build tool's temporary ones. Otherwise there are none.
 RootNames RootsForDebugger(const Action& compile) {
   const std::string of_source = compile.paths.RootOf(compile.source);
   if (!of_source.empty() && !IsOwnRoot(of_source)) return {};
@@ -122,7 +123,7 @@ RootNames CompilerRelocator::Examine(const Action& action, const Environment& en
   pinned.erase(std::remove_if(pinned.begin(), pinned.end(), is_empty_folder), pinned.end());
   if (!is_whole) PinAllBut({}, "its inputs are not all known", action, run);
   for (const auto& [name, root] : action.paths.roots()) {
-    if (output && (MentionsFolder(*output, root.folder) || MentionsFolder(*output, root.real)))
+    if (output && root.IsMentionedIn(*output))
       PinRoot(run, name, "the output of " + action.label + " holds its path");
   }
   return real_roots;

@@ -41,9 +41,9 @@ bool UsesFileMacro(std::string_view text) {
 }
 
 bool IsVendorHeader(std::string_view path, const PathMap& paths) {
-  const std::optional<RootKind> kind = KindOfRoot(paths.RootOf(path));
-  if (kind == RootKind::kOwn || kind == RootKind::kInclude || kind == RootKind::kSourceTree)
-    return false;
+  const std::string root = paths.RootOf(path);
+  const std::optional<RootKind> kind = KindOfRoot(root);
+  if (IsOwnRoot(root) || kind == RootKind::kSourceTree) return false;
   if (kind == RootKind::kPythonInclude || kind == RootKind::kTorch || kind == RootKind::kToolkit)
     return true;
   if (kind == RootKind::kSitePackages || kind == RootKind::kBuildEnv)

@@ -33,7 +33,7 @@ bool IsBucket(std::string_view name, std::string_view prefix) {
   return name.starts_with(prefix) && ParseInteger<int>(name.substr(prefix.size()));
 }
 
-// Judges the last of a folder's names.
+// Returns the kind of root that a folder is, given the components of its path.
 std::optional<RootKind> KindOf(const std::vector<std::string_view>& names) {
   const std::string_view name = names.back();
   const std::string_view parent = names.size() > 1 ? names[names.size() - 2] : "";

@@ -47,11 +47,6 @@ struct Tie {
   Form form;
 };
 
-bool IsRead(const records::Entry& entry) {
-  return entry.use() == records::USE_READ &&
-         (entry.kind() == records::KIND_FILE || entry.kind() == records::KIND_PROGRAM);
-}
-
 // Returns the way from `above` down to the folder, with a slash at the start, or an empty string.
 std::string WayDown(std::string_view above, std::string_view folder) {
   if (above == folder || !above.starts_with('/') || !IsWithin(folder, above)) return "";
@@ -65,7 +60,7 @@ std::vector<Tie> TiesOf(const Action& action, const records::Run& run,
   for (const records::Entry& entry : manifest.entries()) {
     if (entry.use() == records::USE_STAT && entry.kind() == records::KIND_FOLDER)
       searched.insert(RealPathOf(entry));
-    if (IsRead(entry)) searched.emplace(DirName(entry.path()));
+    if (IsReadFile(entry)) searched.emplace(DirName(entry.path()));
   }
   std::vector<Tie> ties;
   for (const auto& [name, root] : action.paths.roots()) {
@@ -151,7 +146,7 @@ InputScanner::Findings InputScanner::Scan(const Action& action, const records::R
   const bool is_link = action.kind == Action::Kind::kLink;
   for (const records::Entry& entry : manifest.entries()) {
     const std::string& path = entry.path();
-    if (!IsRead(entry)) continue;
+    if (!IsReadFile(entry)) continue;
     const bool is_code = !is_link && !tools.contains(path) && !IsVendorHeader(path, action.paths);
     if (!is_code && IsOfTheDistribution(RealPathOf(entry))) continue;
     const Digest key = Hasher().Add(of_ties.bytes()).Add(entry.content()).Finish();

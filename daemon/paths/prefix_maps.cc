@@ -11,9 +11,9 @@ namespace {
 
 bool CanMapFolder(const Action& compile, std::string_view folder) {
   // nvcc and hipcc paste their flags into shell commands.
-  const bool uses_shell = compile.is_nvcc() || compile.tool == Action::Tool::kHipcc;
   return std::ranges::all_of(folder, [&](char c) {
-    return uses_shell ? IsNameCharacter(c) || c == '/' || c == '+' || c == '@' : c != '=';
+    return compile.is_gpu_compiler() ? IsNameCharacter(c) || c == '/' || c == '+' || c == '@'
+                                     : c != '=';
   });
 }
 
@@ -21,8 +21,8 @@ void AddHostFlag(Action& compile, const std::string& flag) {
   AppendFlags(compile, {Arg::Unkeyed(compile.is_nvcc() ? "-Xcompiler=" + flag : flag)});
 }
 
-// Of the maps that match a path, compilers take the last or the longest. In the order of `maps`, an
-// inner folder is both.
+// Of the maps that match a path, some compilers take the last and others the longest. `maps` is
+// sorted, so an inner folder comes after the one that holds it, and wins under both rules.
 void AddMaps(Action& compile, const std::map<std::string, std::string>& maps) {
   for (const auto& [folder, name] : maps) {
     // Without a slash, a map would also match a sibling with a longer name. With one, it does not
@@ -42,7 +42,7 @@ Action WithPrefixMaps(Action command, const std::string& scratch) {
   if (command.mapped_roots.empty()) return command;
   std::map<std::string, std::string> maps;
   for (const auto& [name, root] : command.paths.roots()) {
-    if (!command.mapped_roots.contains(name) || command.real_roots.contains(name)) continue;
+    if (!command.Maps(name)) continue;
     for (const std::string& folder : root.spellings()) maps.emplace(folder, name);
   }
   // A root that keeps its folder is mapped to itself, if it lies in one that does not.
@@ -71,8 +71,7 @@ bool MapFoldersOfHeader(Action& compile, const PathMap& made_in) {
       // The compile's own maps come later, and win where both match. A root without one must not
       // lie in this folder.
       for (const auto& [other, inner] : compile.paths.roots()) {
-        const bool is_mapped =
-            compile.mapped_roots.contains(other) && !compile.real_roots.contains(other);
+        const bool is_mapped = compile.Maps(other);
         if (!is_mapped && IsWithin(inner.folder, folder)) return false;
         if (is_mapped && other != name && IsWithin(folder, inner.folder)) return false;
       }
@@ -83,7 +82,7 @@ bool MapFoldersOfHeader(Action& compile, const PathMap& made_in) {
   return true;
 }
 
-void FixInternalNames(Action& compile) {
+void StabilizeInternalNames(Action& compile) {
   const std::string id = ShortHex(compile.Key().bytes());
   if (!compile.is_nvcc()) return AppendFlags(compile, {Arg::Unkeyed("-cuid=" + id)});
   // With -objtemp, intermediate files are named after the object, and not after the process.

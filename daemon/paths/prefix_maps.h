@@ -21,7 +21,7 @@ bool MapFoldersOfHeader(Action& compile, const PathMap& made_in);
 
 // Makes nvcc or hipcc derive the names of internal symbols from the compile's key, and not from the
 // source's path or a process id.
-void FixInternalNames(Action& compile);
+void StabilizeInternalNames(Action& compile);
 
 }  // namespace opkiln
 

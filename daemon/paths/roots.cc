@@ -155,7 +155,8 @@ void PinAllBut(const RootNames& spared, const std::string& reason, Action& actio
   }
 }
 
-// Pins the roots that the key does not show to move, or that reach a compiler as text.
+// Pins each root whose folder an argument can carry into the output, or spells in a way that the
+// key does not replace by the root's name.
 void PinByArguments(const CommandPaths& command, Action& action) {
   Strings paths = command.include_dirs;
   Append(paths, command.others);
@@ -182,12 +183,11 @@ void PinByArguments(const CommandPaths& command, Action& action) {
       action.pinned_roots.emplace(root->first, "the dependency file depends on its symlinks");
   }
   for (const auto& [description, text] : command.texts) {
-    // What a link makes of a path shows in its output.
+    // A link's output is searched afterwards, so only a path that stays in its key pins it here.
     const std::string shown =
         action.kind == Action::Kind::kLink ? action.paths.Abstract(text) : text;
     for (const auto& [name, root] : action.paths.roots()) {
-      if (MentionsFolder(shown, root.folder) || MentionsFolder(shown, root.real))
-        action.pinned_roots.emplace(name, description + " names it");
+      if (root.IsMentionedIn(shown)) action.pinned_roots.emplace(name, description + " names it");
     }
   }
 }
@@ -211,7 +211,7 @@ void RelocateGpuCompile(const RootHints& hints, Action& compile) {
   PinAllBut(compile.mapped_roots, reason, compile);
   const std::string root = compile.paths.RootOf(compile.source);
   if (!(root.empty() ? !compile.for_launcher : compile.mapped_roots.contains(root))) return;
-  if (!compile.is_nvcc() || hints.takes_source_names) return FixInternalNames(compile);
+  if (!compile.is_nvcc() || hints.takes_source_names) return StabilizeInternalNames(compile);
   if (!root.empty()) compile.pinned_roots.emplace(root, reason);
 }
 
@@ -236,8 +236,7 @@ void Relocate(const std::vector<Action*>& actions, const RootHints& hints,
       continue;
     }
     if (hints.takes_prefix_maps) ChooseMappedRoots(command, *action);
-    if (action->is_nvcc() || action->tool == Action::Tool::kHipcc)
-      RelocateGpuCompile(hints, *action);
+    if (action->is_gpu_compiler()) RelocateGpuCompile(hints, *action);
   }
 }
 
@@ -256,8 +255,7 @@ void InheritRoots(Action& make, const Action& compile) {
   for (const auto& [name, root] : compile.paths.roots()) {
     if (!compile.paths.Names(text, name)) continue;
     make.paths.Add(name, root.folder, root.real);
-    if (compile.mapped_roots.contains(name) && !compile.real_roots.contains(name))
-      make.mapped_roots.insert(name);
+    if (compile.Maps(name)) make.mapped_roots.insert(name);
   }
   PinAllBut(make.mapped_roots, "the header holds its paths", make);
   // clang checks a header's files at their own paths. g++ knows them by their contents.

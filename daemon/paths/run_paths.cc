@@ -51,7 +51,8 @@ void LeaveRunPathsOpen(Action& link) {
     Append(for_the_linker, {"-Xlinker", "-rpath-link=" + folder});
   }
   if (for_the_linker.empty()) return;
-  // A linker may store a name as the end of another, and no name ends in a slash.
+  // A linker stores a symbol's name inside a longer string that ends with it. No symbol ends in a
+  // slash, so none shares the bytes that WithRunPaths() overwrites.
   const std::string room(for_the_linker.size() / 2 * kRoom, '_');
   Append(for_the_linker, {"-Xlinker", "-rpath=" + std::string(kPadding) + room + "/"});
   link.Add(for_the_linker);

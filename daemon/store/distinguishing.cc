@@ -13,7 +13,8 @@ namespace {
 // The entries only save time, so these bounds cost nothing else.
 constexpr int kMaxEntries = 64;
 constexpr int kMaxRunsRead = 4;
-// Of two runs that differ in two files, each may have the file that sets it apart from all others.
+// Several differences are kept, since the first may be an edit of the other run's, and would not
+// tell this run from a third.
 constexpr int kEntriesForEachRun = 4;
 
 std::vector<records::Entry> EntriesOf(const records::Run& run, Index& index) {
