@@ -14,7 +14,7 @@ sanitized_units = $(call cmake,$(1),$(CLANG) -DOPKILN_SANITIZE='$(2)') --target 
 sanitized = $(call sanitized_units,$(1),$(2)) && cmake --build build/$(1) && \
 	OPKILN_TEST_BUILD=build/$(1) $(TOOLS)/pytest -q -m 'not python and not unsanitized and not full'
 
-.PHONY: all deps demo test-build test lint format test-full test-torches test-asan test-tsan fuzz bench released wheel deb clean
+.PHONY: all deps demo test-build test lint format test-full test-torches test-gpu bench-gpu test-asan test-tsan fuzz bench released wheel deb clean
 .NOTPARALLEL:
 
 all:
@@ -56,6 +56,19 @@ test-full: test test-asan test-tsan fuzz wheel released
 test-torches: test-build
 	deploy/install-deps full
 	$(TOOLS)/pytest -q -m full tests/e2e/test_parity.py
+
+# These two need only the wheel in dist/, and a Python that has torch, pytest and pytest-xdist.
+ON_WHEEL := OPKILN_TEST_BUILD=build/gpu OPKILN_TEST_OWN_TOOLS=1 python3
+
+build/gpu/stage: $(wildcard dist/*.whl)
+	rm -rf $@
+	python3 -m pip install --quiet --no-index --target $@ dist/*.whl
+
+test-gpu: build/gpu/stage
+	$(ON_WHEEL) -m pytest -q -n auto tests/gpu
+
+bench-gpu: build/gpu/stage
+	$(ON_WHEEL) -m tests.bench $(or $(ONLY),softmax cold-cuda)
 
 released: deps
 	deploy/build-released

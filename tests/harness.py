@@ -20,6 +20,8 @@ TOOLS = BUILD / "tests"
 VENV = Path(sys.prefix)
 SITE = next(VENV.glob("lib/python3*/site-packages"))
 PIP_CUDA = SITE / "nvidia" / "cu13"
+# Whether jobs get the machine's own toolkit, driver and Python packages, and not the pinned ones.
+OWN_TOOLS = bool(os.environ.get("OPKILN_TEST_OWN_TOOLS"))
 SYSTEM_PATH = "/usr/bin:/bin"
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 
@@ -85,6 +87,10 @@ class Node:
             "CUDA_HOME": str(PIP_CUDA),
             "PYTHONPATH": str(STAGE),
         }
+        if OWN_TOOLS:
+            for name in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH"):
+                self.env[name] = ":".join(filter(None, [self.env.get(name), os.environ.get(name)]))
+            self.env["CUDA_HOME"] = os.environ.get("CUDA_HOME")
         self.prefix = []
         self.program = STAGE / "bin" / "opkiln"
 

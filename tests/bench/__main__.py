@@ -1,5 +1,6 @@
 """python -m tests.bench [SECTION...]: opkiln beside its peers, in one run."""
 
+import functools
 import sys
 import tempfile
 from pathlib import Path
@@ -38,7 +39,8 @@ SECTIONS = {
     "new-environment": paths.new_environment,
     "many-checkouts": paths.many_checkouts,
     "kernel-builds": kernels.cold_builds,
-    "kernels": kernels.running,
+    "kernels": functools.partial(kernels.running, "kernel_timings"),
+    "softmax": functools.partial(kernels.running, "softmax_timings"),
 }
 
 chosen = sys.argv[1:] or SECTIONS

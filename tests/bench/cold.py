@@ -9,7 +9,7 @@ import tarfile
 from tests.bench.loads import SOURCE
 from tests.bench.timing import medians, new_node, show, timed, verdict
 from tests.e2e.test_gpu_targets import give_gpus
-from tests.harness import VENV, Op, run, write
+from tests.harness import OWN_TOOLS, VENV, Op, run, write
 
 ROUNDS = int(os.environ.get("ROUNDS", "3"))
 TIMED = """
@@ -134,7 +134,8 @@ def async_io(folder):
 def cuda_op(folder):
     source = write(folder / "kernel.cu", KERNEL)
     with new_node(folder) as node:
-        give_gpus(node, folder, "13020 9.0")
+        if not OWN_TOOLS:
+            give_gpus(node, folder, "13020 9.0")
         node.env["TORCH_CUDA_ARCH_LIST"] = "7.5 8.0 8.6 9.0 10.0 12.0"
         node.opkiln("start")
         Contest(folder, node, f"load('kernel', '{source}')", ["kernel"]).report("CUDA op", 2.5, 2.5)

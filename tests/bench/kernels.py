@@ -2,11 +2,10 @@
 
 import json
 import sys
-from pathlib import Path
 
 from tests.bench.cold import deepspeed
 from tests.bench.timing import medians, new_node, show, timed
-from tests.harness import run
+from tests.harness import ROOT, run
 
 
 def cold_builds(folder):
@@ -27,12 +26,10 @@ def cold_builds(folder):
             )
 
 
-def running(folder):
+def running(module, folder):
     with new_node(folder) as node:
         node.env["OPKILN_PRECOMPILE"] = 0
-        done = node.opkiln(
-            "run", sys.executable, Path(__file__).with_name("kernel_timings.py"), folder
-        )
+        done = node.opkiln("run", sys.executable, "-m", f"tests.bench.{module}", folder, cwd=ROOT)
     for line in done.stdout.splitlines():
         if line.startswith('["'):
             work, seconds, target = json.loads(line)

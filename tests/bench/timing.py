@@ -1,4 +1,5 @@
 import contextlib
+import json
 import statistics
 import time
 
@@ -20,6 +21,19 @@ def timed(work):
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
+
+
+def clocked(work):
+    return lambda: timed(work)
+
+
+def contest(work, sides, rounds, *targets):
+    """Prints show()'s arguments as JSON. `targets` are (peers, ratio). The first round warms up."""
+    medians(sides, 1)
+    seconds = medians(sides, rounds)
+    for peers, ratio in targets:
+        chosen = {name: seconds[name] for name in ["opkiln", *peers]}
+        print(json.dumps([work, chosen, ratio]), flush=True)
 
 
 def show(work, seconds, target):

@@ -1,6 +1,7 @@
 """What waiting compiles cost the daemon."""
 
 import contextlib
+import json
 import os
 import statistics
 import subprocess
@@ -29,7 +30,9 @@ def start_call(node, folder, name, compiler="gcc"):
 
 
 def start_op(node, folder, name):
-    return node.start_build(Op(folder / name, name=name), **QUIET)
+    return node.start_build(
+        Op(folder / name, f"#define VALUE sizeof({json.dumps(name)})", name=name), **QUIET
+    )
 
 
 @contextlib.contextmanager
