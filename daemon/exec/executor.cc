@@ -256,15 +256,19 @@ Result<std::optional<ActionResult>> Executor::RunOnce(Execution& execution) {
   const auto run = [&](const Action& command, std::string_view suffix,
                        const std::function<bool()>& cancelled) -> Result<ProcessResult> {
     const std::string folder = execution.folder + std::string(suffix);
-    Scratch scratch = TRY(Scratch::Create(folder, command, parts_.store.blobs()));
+    const Action mapped = parts_.relocator.WithPrefixMaps(command, folder);
+    Scratch scratch = TRY(Scratch::Create(folder, mapped, parts_.store.blobs()));
     const auto must_end = [&] {
       return HasGivenUp(requester) || (cancelled && cancelled()) ||
              parts_.scheduler.MustYield(job.priority) ||
              (execution.restarts < kMaxRestarts && source.ChangedLately());
     };
-    return parts_.commands.Run(parts_.relocator.WithPrefixMaps(command, folder), std::move(scratch),
-                               {inherited, job.cpus, job.priority == Priority::kIdle,
-                                job.priority == Priority::kAhead, requester.limits, must_end});
+    ProcessResult process =
+        TRY(parts_.commands.Run(mapped, std::move(scratch),
+                                {inherited, job.cpus, job.priority == Priority::kIdle,
+                                 job.priority == Priority::kAhead, requester.limits, must_end}));
+    TRY(parts_.relocator.RestoreRealPaths(command, process));
+    return process;
   };
   // After a kill the command runs as it was given, which takes the least memory.
   const bool is_first = execution.kills == 0 && !execution.could_not_fork;

@@ -5,6 +5,7 @@
 
 #include "common/config/environment.h"
 #include "daemon/exec/action_result.h"
+#include "daemon/runner/command_runner.h"
 
 namespace opkiln {
 
@@ -18,6 +19,8 @@ class Relocator {
   // Returns the command with the flags that keep its mapped roots and its scratch folder out of its
   // output.
   virtual Action WithPrefixMaps(Action command, const std::string& scratch) const = 0;
+  // Undoes what those flags did to the command's messages and dependency file.
+  virtual Result<> RestoreRealPaths(const Action& command, ProcessResult& process) const = 0;
   // Pins the roots whose folders the result depends on, and returns the action's true `real_roots`.
   // If the command ran with others, it has to run again. This may set `result.changed`.
   virtual RootNames Examine(const Action& action, const Environment& environment,

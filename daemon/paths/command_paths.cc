@@ -34,6 +34,7 @@ CommandPaths::CommandPaths(const Action& action) : others({action.argv[0].text})
 void CommandPaths::Add(const Option& option, Dialect dialect) {
   if (option.Has(Trait::kTurnsDebugInfoOn)) has_debug_info = true;
   if (option.Has(Trait::kTurnsDebugInfoOff)) has_debug_info = false;
+  if (option.Has(Trait::kDeviceLineInfo)) has_device_line_info = true;
   if (option.Has(Trait::kHidesPaths))
     flag_that_hides_paths = option.name.substr(0, option.name.find('='));
   const std::string& value = option.value;

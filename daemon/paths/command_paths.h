@@ -28,7 +28,8 @@ struct CommandPaths {
   Strings macro_prefixes;
 
   bool has_debug_info = false;
-  // A flag with the trait kHidesPaths, such as -lineinfo. Empty if there is none.
+  bool has_device_line_info = false;
+  // A flag with the trait kHidesPaths, such as -G. Empty if there is none.
   std::string flag_that_hides_paths;
 
  private:

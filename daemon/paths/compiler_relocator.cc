@@ -5,6 +5,7 @@
 #include "common/base/files.h"
 #include "daemon/paths/file_macro.h"
 #include "daemon/paths/folders.h"
+#include "daemon/paths/line_tables.h"
 #include "daemon/paths/object_file.h"
 #include "daemon/paths/prefix_maps.h"
 #include "daemon/store/layout.h"
@@ -88,6 +89,10 @@ Action CompilerRelocator::WithPrefixMaps(Action command, const std::string& scra
   return opkiln::WithPrefixMaps(std::move(command), scratch);
 }
 
+Result<> CompilerRelocator::RestoreRealPaths(const Action& command, ProcessResult& process) const {
+  return opkiln::RestoreRealPaths(command, process);
+}
+
 RootNames CompilerRelocator::Examine(const Action& action, const Environment& environment,
                                      ActionResult& result) {
   if (action.paths.empty()) return {};
@@ -107,6 +112,8 @@ RootNames CompilerRelocator::Examine(const Action& action, const Environment& en
     const bool has_object = output && run.has_output();
     RootNames needed = PinVisibleRoots(action, findings.users_of_file_macro,
                                        has_object ? ObjectFile::Of(*output) : ObjectFile(), run);
+    if (!CanMapFolder(action, store_.folder()) && CommandPaths(action).has_device_line_info)
+      PinAllBut({}, "-lineinfo records its paths", action, run);
     // A command that ended early has not shown all that it needs.
     if (is_whole && has_object) real_roots.clear();
     real_roots.merge(needed);

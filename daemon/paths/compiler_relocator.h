@@ -14,6 +14,7 @@ class CompilerRelocator final : public Relocator {
 
   RootNames GuessRealRoots(const Action& action, const records::Run* last) override;
   Action WithPrefixMaps(Action command, const std::string& scratch) const override;
+  Result<> RestoreRealPaths(const Action& command, ProcessResult& process) const override;
   RootNames Examine(const Action& action, const Environment& environment,
                     ActionResult& result) override;
 

@@ -1,6 +1,8 @@
 #include "daemon/paths/dependency_file.h"
 
 #include <algorithm>
+#include <ranges>
+#include <set>
 
 namespace opkiln {
 namespace {
@@ -59,6 +61,25 @@ std::string MovedDependencies(std::string_view text, const PathMove& move, Actio
   const size_t end = std::min(moved.find('\n'), moved.size());
   return Wrapped(Words(std::string_view(moved).substr(0, end)), tool != Action::Tool::kGcc) +
          moved.substr(end);
+}
+
+std::string NvccDependenciesOf(std::string_view source, std::string_view text) {
+  const std::string joined = Replaced(text, "\\\n", "");
+  const std::vector<std::string_view> rules = Split(joined, "\n");
+  const size_t colon = rules[0].find(" : ");
+  if (colon == std::string::npos) return std::string(text);
+  const std::string first = EscapedForMake(source);
+  std::string result = std::string(rules[0].substr(0, colon)) + " : " + first;
+  std::string empty_rules;
+  std::set<std::string> seen = {first};
+  const Strings files = Words(rules[0].substr(colon + 3));
+  for (const std::string& file : files | std::views::drop(1)) {
+    if (!seen.insert(file).second) continue;
+    result += " \\\n    " + file;
+    empty_rules += "\n" + file + ":\n";
+  }
+  // -MP adds an empty rule for each header.
+  return result + "\n" + (rules.size() > 1 ? empty_rules : "");
 }
 
 }  // namespace opkiln

@@ -12,6 +12,9 @@ namespace opkiln {
 // broken in the same places. No I/O.
 std::string MovedDependencies(std::string_view text, const PathMove& move, Action::Tool tool);
 
+// Returns a dependency file of nvcc's with `source` as its first file, and with each file once.
+std::string NvccDependenciesOf(std::string_view source, std::string_view text);
+
 }  // namespace opkiln
 
 #endif  // OPKILN_DAEMON_PATHS_DEPENDENCY_FILE_H_

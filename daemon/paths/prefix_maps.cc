@@ -4,18 +4,11 @@
 #include <map>
 
 #include "common/base/files.h"
+#include "daemon/paths/line_tables.h"
 #include "daemon/toolchain/compile_command.h"
 
 namespace opkiln {
 namespace {
-
-bool CanMapFolder(const Action& compile, std::string_view folder) {
-  // nvcc and hipcc paste their flags into shell commands.
-  return std::ranges::all_of(folder, [&](char c) {
-    return compile.is_gpu_compiler() ? IsNameCharacter(c) || c == '/' || c == '+' || c == '@'
-                                     : c != '=';
-  });
-}
 
 void AddHostFlag(Action& compile, const std::string& flag) {
   AppendFlags(compile, {Arg::Unkeyed(compile.is_nvcc() ? "-Xcompiler=" + flag : flag)});
@@ -33,6 +26,14 @@ void AddMaps(Action& compile, const std::map<std::string, std::string>& maps) {
 }
 
 }  // namespace
+
+bool CanMapFolder(const Action& compile, std::string_view folder) {
+  // nvcc and hipcc paste their flags into shell commands.
+  return std::ranges::all_of(folder, [&](char c) {
+    return compile.is_gpu_compiler() ? IsNameCharacter(c) || c == '/' || c == '+' || c == '@'
+                                     : c != '=';
+  });
+}
 
 bool CanMap(const Action& compile, const PathMap::Root& root) {
   return CanMapFolder(compile, root.folder) && CanMapFolder(compile, root.real);
@@ -52,6 +53,9 @@ Action WithPrefixMaps(Action command, const std::string& scratch) {
       if (CanMap(command, root) && std::ranges::any_of(maps, holds)) maps.emplace(folder, folder);
     }
   }
+  if (command.is_nvcc() && CommandPaths(command).has_device_line_info &&
+      CanMapFolder(command, scratch))
+    MapLineTables(command, maps, scratch);
   AddMaps(command, maps);
   if (CanMapFolder(command, scratch)) AddHostFlag(command, "-ffile-prefix-map=" + scratch + "=.");
   // Debug information would otherwise list the flags that vary with the node's free memory.

@@ -8,7 +8,8 @@
 
 namespace opkiln {
 
-// Whether the compile's compiler can take a prefix map for the root.
+// Whether the compile's compiler can take a prefix map for the folder, or for the root.
+bool CanMapFolder(const Action& compile, std::string_view folder);
 bool CanMap(const Action& compile, const PathMap::Root& root);
 
 // Returns the command with a prefix map for each mapped root that is not among its real roots, and

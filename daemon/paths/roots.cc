@@ -8,6 +8,7 @@
 #include "common/base/files.h"
 #include "daemon/paths/command_paths.h"
 #include "daemon/paths/folders.h"
+#include "daemon/paths/line_tables.h"
 #include "daemon/paths/prefix_maps.h"
 #include "daemon/paths/run_paths.h"
 
@@ -231,7 +232,11 @@ void Relocate(const std::vector<Action*>& actions, const RootHints& hints,
     const CommandPaths command(*action);
     PinByArguments(command, *action);
     if (action->kind != Action::Kind::kCompile) continue;
-    if (const std::string& flag = command.flag_that_hides_paths; !flag.empty()) {
+    std::string flag = command.flag_that_hides_paths;
+    if (flag.empty() && command.has_device_line_info &&
+        !CanMapLineTables(*action, command, context.fs))
+      flag = "-lineinfo";
+    if (!flag.empty()) {
       PinAllBut({}, flag + " records its paths", *action);
       continue;
     }

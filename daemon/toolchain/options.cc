@@ -155,8 +155,8 @@ constexpr auto kTable = std::to_array<Row>({
     {"-G --device-debug -src-in-ptx --source-in-ptx", 0, kFlag, kUnknown, {kHidesPaths}},
     {"-fcoverage-mapping -fsanitize-undefined-strip-path-components* -fexec-charset* "
      "-funique-internal-linkage-names -fwide-exec-charset*", kFlag, 0, kUnknown, {kHidesPaths}},
-    {"-lineinfo", 0, kFlag, kUnknown, {kDeviceLineInfo, kHidesPaths}},
-    {"--generate-line-info", kFlag, kFlag, kUnknown, {kDeviceLineInfo, kHidesPaths}},
+    {"-lineinfo", 0, kFlag, kUnknown, {kDeviceLineInfo}},
+    {"--generate-line-info", kFlag, kFlag, kUnknown, {kDeviceLineInfo}},
 
     // The remaining rows forbid a precompiled header.
     // These options bring in text ahead of the source, or may hide any other option.
