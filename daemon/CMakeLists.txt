@@ -10,7 +10,7 @@ add_layer(daemon/store USES daemon/action)
 target_link_libraries(daemon_store PRIVATE PkgConfig::rocksdb)
 
 add_layer(daemon/inputs USES daemon/store)
-target_link_libraries(daemon_inputs PRIVATE PkgConfig::libelf)
+target_link_libraries(daemon_inputs PUBLIC PkgConfig::libelf)
 
 # opkiln-runner starts for each command, so it links no more than it needs.
 add_layer(daemon/tracer USES daemon/base EXCLUDE main.cc preload.cc)
@@ -28,10 +28,9 @@ add_layer(daemon/gpus USES daemon/base EXCLUDE main.cc)
 target_link_libraries(daemon_gpus PRIVATE ${CMAKE_DL_LIBS})
 
 add_layer(daemon/probe USES daemon/toolchain)
-target_link_libraries(daemon_probe PRIVATE PkgConfig::libelf opkiln_toml)
+target_link_libraries(daemon_probe PRIVATE opkiln_toml)
 
 add_layer(daemon/paths USES daemon/probe)
-target_link_libraries(daemon_paths PRIVATE PkgConfig::libelf)
 
 add_layer(daemon/pch USES daemon/paths)
 

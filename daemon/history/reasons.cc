@@ -91,7 +91,9 @@ std::optional<Changes> CompareInputs(const records::Run& before, const Evidence&
             is.path() + " now leads to " + (is.real_path().empty() ? "itself" : is.real_path()));
       } else if (!absent && is.use() == was.use() &&
                  (is.content() != was.content() || is.kind() != was.kind())) {
-        changes.emplace(ReasonOfInput(is, command), is.path() + " changed");
+        const bool of_time = is.use() == records::USE_TIME;
+        changes.emplace(ReasonOfInput(is, command),
+                        is.path() + (of_time ? " has another modification time" : " changed"));
       }
     }
   }

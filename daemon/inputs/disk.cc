@@ -1,6 +1,5 @@
 #include "daemon/inputs/disk.h"
 
-#include <gelf.h>
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
@@ -10,6 +9,7 @@
 #include "common/base/files.h"
 #include "common/base/text.h"
 #include "daemon/base/digest.h"
+#include "daemon/inputs/elf_file.h"
 
 namespace opkiln {
 namespace {
@@ -33,24 +33,14 @@ bool IsInMemory(const Fd& file) {
 // Hashes only the parts of a shared library that a linker reads. Torch's libraries hold 700 MB of
 // code, which a linker never reads.
 std::optional<Digest> DigestOfSymbols(const Fd& file) {
-  static const bool kReady = elf_version(EV_CURRENT) != EV_NONE;
-  const std::unique_ptr<Elf, decltype(&elf_end)> elf(
-      kReady ? elf_begin(file.get(), ELF_C_READ, nullptr) : nullptr, elf_end);
+  const ElfFile elf(file);
+  const std::vector<ElfFile::Section> sections = elf.Sections();
   GElf_Ehdr head{};
-  size_t names = 0;
-  if (!elf || gelf_getehdr(elf.get(), &head) == nullptr || head.e_type != ET_DYN ||
-      head.e_shnum == 0 || elf_getshdrstrndx(elf.get(), &names) != 0) {
+  if (sections.empty() || gelf_getehdr(elf.get(), &head) == nullptr || head.e_type != ET_DYN)
     return std::nullopt;
-  }
   Hasher hasher;
   hasher.Field("symbols", {reinterpret_cast<const char*>(&head), sizeof(head)});
-  for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf.get(), section)) != nullptr;) {
-    GElf_Shdr header{};
-    const char* text = gelf_getshdr(section, &header) == nullptr
-                           ? nullptr
-                           : elf_strptr(elf.get(), names, header.sh_name);
-    if (text == nullptr) return std::nullopt;
-    const std::string_view name = text;
+  for (const auto& [section, header, name] : sections) {
     hasher.Field(name, {reinterpret_cast<const char*>(&header), sizeof(header)});
     if (!name.starts_with(".dyn") && !name.starts_with(".gnu.") && !name.starts_with(".note"))
       continue;

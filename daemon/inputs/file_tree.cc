@@ -87,6 +87,8 @@ FileTree::Observation FileTree::Resolve(std::string_view path, records::Use use,
     seen.entry.set_content(nodes_[*id].state.content);
   }
   seen.identity = nodes_[*id].state.identity;
+  if (use == records::USE_TIME)
+    seen.entry.set_content(std::to_string(seen.identity.modified_ns / FileIdentity::kSecond));
   seen.entry.set_path(std::string(path));
   seen.entry.set_use(use);
   seen.entry.set_kind(KindOf(seen.identity));

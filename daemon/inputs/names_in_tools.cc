@@ -1,14 +1,12 @@
 #include "daemon/inputs/names_in_tools.h"
 
 #include <fcntl.h>
-#include <gelf.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <bitset>
 #include <filesystem>
-#include <memory>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -16,6 +14,7 @@
 #include "common/base/files.h"
 #include "common/config/environment.h"
 #include "daemon/base/program_names.h"
+#include "daemon/inputs/elf_file.h"
 
 namespace opkiln {
 namespace {
@@ -83,12 +82,9 @@ bool IsLibrary(std::string_view path) {
 // Searches an ELF file's constant data. Returns nullopt if the file is not ELF or has no sections.
 std::optional<std::set<std::string>> NamesInElf(const Fd& file, const std::string& path,
                                                 const Strings& names) {
-  static const bool kReady = elf_version(EV_CURRENT) != EV_NONE;
-  const std::unique_ptr<Elf, decltype(&elf_end)> elf(
-      kReady ? elf_begin(file.get(), ELF_C_READ, nullptr) : nullptr, elf_end);
-  size_t section_names = 0;
-  if (!elf || elf_getshdrstrndx(elf.get(), &section_names) != 0 || section_names == 0)
-    return std::nullopt;
+  const ElfFile elf(file);
+  const std::vector<ElfFile::Section> sections = elf.Sections();
+  if (sections.empty()) return std::nullopt;
   std::error_code ignored;
   const std::string real = std::filesystem::canonical(path, ignored);
   const bool of_toolchain =
@@ -96,13 +92,8 @@ std::optional<std::set<std::string>> NamesInElf(const Fd& file, const std::strin
       MatchesAny("sh bash dash ksh zsh csh tcsh busybox perl* python*", BaseName(real));
   ProgramKind kind = of_toolchain ? ProgramKind::kOfToolchain : ProgramKind::kOfWrapper;
   std::string constants;
-  for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf.get(), section)) != nullptr;) {
-    GElf_Shdr header{};
-    const char* name = gelf_getshdr(section, &header) == nullptr
-                           ? nullptr
-                           : elf_strptr(elf.get(), section_names, header.sh_name);
-    if (name == nullptr) continue;
-    if (std::string_view(name) == ".go.buildinfo") kind = ProgramKind::kUnseparated;
+  for (const auto& [section, header, name] : sections) {
+    if (name == ".go.buildinfo") kind = ProgramKind::kUnseparated;
     if (!MatchesAny(".rodata* .data", name) || header.sh_type != SHT_PROGBITS ||
         header.sh_size > kMaxSectionBytes)
       continue;

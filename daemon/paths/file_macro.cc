@@ -6,6 +6,7 @@
 #include <set>
 
 #include "common/base/files.h"
+#include "daemon/inputs/vendor_folders.h"
 #include "daemon/paths/folders.h"
 
 namespace opkiln {
@@ -48,11 +49,7 @@ bool IsVendorHeader(std::string_view path, const PathMap& paths) {
     return true;
   if (kind == RootKind::kSitePackages || kind == RootKind::kBuildEnv)
     return HasAny(path, "/torch/include/ /include/pybind11/ -packages/nvidia/ /_rocm_sdk_");
-  return path.ends_with("/include/assert.h") ||
-         HasAny(path,
-                "/include/c++/ -gnu/c++/ /lib/gcc /lib/clang/ /include/clang/ /include/python3 "
-                "/include/ATen/ /include/c10/ /include/torch/ /include/pybind11/ /include/hip/ "
-                "/include/cccl/ /include/thrust/ /include/cub/ /include/cuda /include/crt/");
+  return path.ends_with("/include/assert.h") || IsInVendorFolder(path);
 }
 
 Strings InlineUsersOfFileMacro(const Action& action) {

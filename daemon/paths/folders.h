@@ -22,6 +22,9 @@ enum class RootKind : uint8_t {
   kSourceTree,  // The folder into which a build tool has unpacked a package.
 };
 
+// Stands before a root's name where a tool needs an absolute path.
+inline constexpr std::string_view kRootPrefix = "/opkiln-root/";
+
 // The name of a kind's first root is "op", and those of further ones are "op-2" and so on. Names
 // are in keys, and stand in the compiler's output in place of the folders.
 std::string RootName(RootKind kind, int number);

@@ -14,8 +14,7 @@
 namespace opkiln {
 namespace {
 
-// What a line table has before a root's name, and before a relative path.
-constexpr std::string_view kRoots = "/opkiln-root/";
+// What a line table has before a relative path.
 constexpr std::string_view kRelative = "/opkiln-root/cwd/";
 
 constexpr std::string_view kScriptName = "opkiln-line-markers";
@@ -63,7 +62,7 @@ void MapLineTables(Action& compile, const std::map<std::string, std::string>& ma
   // An inner folder comes after the one that holds it, and `t` lets the first match end the line.
   for (const auto& [folder, name] : std::views::reverse(maps)) {
     edits += fmt::format("s| \"{}/| \"{}{}/|;t\n", Replaced(folder, ".", "\\."),
-                         name.starts_with('/') ? "" : kRoots, name);
+                         name.starts_with('/') ? "" : kRootPrefix, name);
   }
   edits += fmt::format("s| \"\\([^/<]\\)| \"{}\\1|", kRelative);
 
@@ -85,13 +84,13 @@ Result<> RestoreRealPaths(const Action& compile, ProcessResult& process) {
   const std::string given = StableName(compile, source);
   const auto restored = [&](std::string text) {
     for (const auto& [name, root] : compile.paths.roots())
-      text = Replaced(text, fmt::format("{}{}/", kRoots, name), root.folder + "/");
+      text = Replaced(text, fmt::format("{}{}/", kRootPrefix, name), root.folder + "/");
     return Replaced(text, kRelative, "");
   };
   process.log = Replaced(restored(process.log), '"' + given + '"', '"' + source + '"');
   for (const std::string& name : compile.outputs | std::views::drop(1)) {
     const std::string path = Absolute(name, process.scratch.folder());
-    if (const Result<std::string> text = ReadFile(path); text && text->contains(kRoots))
+    if (const Result<std::string> text = ReadFile(path); text && text->contains(kRootPrefix))
       TRY(WriteFile(path, NvccDependenciesOf(source, restored(*text))));
   }
   return {};

@@ -5,11 +5,11 @@
 #include <string_view>
 
 #include "common/base/files.h"
+#include "daemon/paths/folders.h"
 
 namespace opkiln {
 namespace {
 
-constexpr std::string_view kRootPrefix = "/opkiln-root/";
 constexpr std::string_view kPadding = "/opkiln-padding/";
 // The room for each root's folder. A longer one stays in the run path, and pins the link.
 constexpr size_t kRoom = 512;

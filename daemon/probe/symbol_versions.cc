@@ -2,11 +2,9 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <gelf.h>
-
-#include <memory>
 
 #include "common/base/fd.h"
+#include "daemon/inputs/elf_file.h"
 
 namespace opkiln {
 namespace {
@@ -39,21 +37,18 @@ void VisitOffered(Elf_Data* data, const auto& visit) {
 }
 
 Version Newest(const std::string& path, std::string_view prefix, Elf64_Word section_type) {
-  static const bool kReady = elf_version(EV_CURRENT) != EV_NONE;
   const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  const std::unique_ptr<Elf, decltype(&elf_end)> elf(
-      kReady && file ? elf_begin(file.get(), ELF_C_READ, nullptr) : nullptr, elf_end);
+  const ElfFile elf(file);
   Version newest;
-  for (Elf_Scn* section = nullptr; elf && (section = elf_nextscn(elf.get(), section)) != nullptr;) {
-    GElf_Shdr header;
-    if (gelf_getshdr(section, &header) == nullptr || header.sh_type != section_type) continue;
+  for (const ElfFile::Section& section : elf.Sections()) {
+    if (section.header.sh_type != section_type) continue;
     const auto visit = [&](size_t offset) {
-      const char* name = elf_strptr(elf.get(), header.sh_link, offset);
+      const char* name = elf_strptr(elf.get(), section.header.sh_link, offset);
       if (name != nullptr && std::string_view(name).starts_with(prefix)) {
         newest = std::max(newest, Version(name + prefix.size()));
       }
     };
-    Elf_Data* data = elf_getdata(section, nullptr);
+    Elf_Data* data = elf_getdata(section.handle, nullptr);
     section_type == SHT_GNU_verneed ? VisitNeeded(data, visit) : VisitOffered(data, visit);
   }
   return newest;

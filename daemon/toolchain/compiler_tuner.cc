@@ -22,9 +22,11 @@ Action CompilerTuner::Tune(const Action& action, const Allocation& allocation,
 }
 
 Result<> CompilerTuner::CheckScratch(const Action& action, const std::string& folder) const {
-  if (!action.uses_shell || IsSafeInQuotes(folder)) return {};
-  return Fail(Code::kInvalid, "nvcc cannot work in " + ShellQuote(DirName(DirName(folder))) +
-                                  "; set OPKILN_HOME to a path without $, `, \\ and quotes");
+  // nvcc passes its temporary files to fatbinary in a list with commas.
+  if (!action.uses_shell || (IsSafeInQuotes(folder) && !folder.contains(','))) return {};
+  return Fail(Code::kInvalid,
+              "nvcc cannot work in " + ShellQuote(DirName(DirName(folder))) +
+                  "; set OPKILN_HOME to a path without $, `, \\, commas and quotes");
 }
 
 }  // namespace opkiln

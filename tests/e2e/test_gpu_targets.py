@@ -247,3 +247,13 @@ def test_pytorch_nvcc_may_have_a_cache_before_it_and_flags_after(node, op):
     command = node.commands(op, "--gpu", "sm_80", env=env)[0].split()
     assert command[0] == f"{PIP_CUDA}/bin/nvcc"
     assert "-DNAMED" in command
+
+
+@pytest.mark.parametrize("home", ["a,home", "a$home"])
+def test_a_home_in_which_nvcc_cannot_work_is_named_and_spares_the_launcher(
+    make_node, op, tmp, home
+):
+    node = make_node(tmp / home)
+    assert "set OPKILN_HOME to a path without" in node.error(op, "--gpu", "sm_80")
+    node.opkiln("cc", PIP_CUDA / "bin/nvcc", "-arch=sm_80", "-c", op.source, cwd=tmp)
+    assert "sm_80.cubin" in gpu_code(tmp / "op.o")

@@ -115,6 +115,7 @@ TEMPORARY = [
         ("g++ -g", TEMPORARY[0]),
         ("clang++-19 -g", TEMPORARY[1]),
         (f"{PIP_CUDA}/bin/nvcc -x cu -g", TEMPORARY[2]),
+        (f"{PIP_CUDA}/bin/nvcc -x cu -lineinfo -MP", TEMPORARY[1]),
         ("hipcc --offload-arch=gfx90a -x hip -g", TEMPORARY[0]),
     ],
 )
@@ -131,6 +132,30 @@ def test_a_build_tools_folder_leaves_no_trace(make_node, tmp, compiler, folders)
     assert b"source-tree/src/a.cpp" in served[2]["a.o"]
     assert bytes(tmp) not in served[2]["a.o"]
     assert served[2]["a.d"] == effects(node, folder, command, [])[2]["a.d"]
+
+
+@pytest.mark.parametrize("root", ["..", "{}"])
+def test_line_tables_in_a_build_tools_folder_leave_the_compilers_messages(node, tmp, root):
+    for folder in (tmp / name for name in TEMPORARY[0]):
+        project(folder, '#include "value.h"\n__global__ void k(int* x) { int idle; *x = VALUE; }\n')
+        words = f"-x cu -lineinfo -MD -I{root}/include -c {root}/src/a.cpp -o a.o"
+        words = words.replace("{}", str(folder))
+        command = [PIP_CUDA / "bin/nvcc", *words.split(), "-Xfatbin=-compress=false"]
+        *printed, files = effects(node, folder, command, [node.program, "cc"])
+        *plain_printed, plain_files = effects(node, folder, command, [])
+        assert (printed, files["a.d"]) == (plain_printed, plain_files["a.d"])
+        assert bytes(tmp) not in files["a.o"]
+    assert node.compiles() == 1
+
+
+def test_a_dependency_file_that_gcc_wrote_through_a_symlink_is_not_moved(node, tmp):
+    for name in ("first", "second"):
+        project(tmp / name, WARNS)
+        link = tmp / f"a-link-to-{name}"
+        link.symlink_to(name)
+        command = ["g++", "-MD", "-isystem", link / "include", "-c", link / "src/a.cpp"]
+        served = effects(node, link, command, [node.program, "cc"])
+        assert served == effects(node, link, command, [])
 
 
 def test_a_program_that_runs_during_a_build_keeps_its_path_in_the_tools_folder(node, tmp):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.test_headers import INCLUDE, TORCH, uses, warm
-from tests.harness import Op, answer_of, run, script, value_of, wait_for, write
+from tests.harness import PIP_CUDA, Op, answer_of, run, script, value_of, wait_for, write
 
 COMPILERS = ["g++", "clang++-19"]
 
@@ -221,6 +221,47 @@ def test_a_library_finds_the_libraries_of_the_environment_that_loads_it(make_nod
     assert contents(hit) == contents(fresh.build(second))
     node.stop()
     assert node.build(second)["path"] == hit["path"]
+
+
+LINES = """
+#include "lib/twice.h"
+__global__ void k(int* x) { int idle; *x = twice(*x); }
+#define VALUE 1
+"""
+
+
+def line_info_op(folder, source):
+    op = Op(folder, LINES, source, cuda_flags=["-lineinfo"], include_dirs=["."])
+    write(folder / "lib/twice.h", "__device__ inline int twice(int x) { return x * 2; }\n")
+    return op
+
+
+@pytest.mark.parametrize("source", ["op.cu", "my sources/it's.cu"])
+def test_line_tables_of_an_installed_op_name_no_environment(make_node, tmp, source):
+    node, fresh = make_node(tmp / "home"), make_node(tmp / "another-home")
+    node.env["TORCH_CUDA_ARCH_LIST"] = fresh.env["TORCH_CUDA_ARCH_LIST"] = "8.0+PTX"
+    ops = [line_info_op(tmp / name / "site-packages/thing", source) for name in ("a.1", "b/c")]
+    assert f"{ops[0].source}(3): warning" in node.opkiln("build", ops[0]).stderr
+    hit = node.build(ops[1])
+    assert (hit["outcome"], value_of(hit["path"])) == ("hit", 1)
+    assert contents(hit) == contents(fresh.build(ops[1]))
+    ptx = run(PIP_CUDA / "bin/cuobjdump", "--dump-ptx", hit["path"]).stdout
+    assert f'"/opkiln-root/site-packages/thing/{source}"' in ptx
+    assert str(tmp) not in ptx
+    ops[1].set_body("#ifdef __CUDA_ARCH__\nint broken = ;\n#endif\n#define VALUE 1")
+    error = node.error(ops[1])
+    assert f"{ops[1].source}(2): error" in error
+    assert "opkiln-root" not in error
+
+
+@pytest.mark.parametrize(("folder", "home"), [("mine", "home"), ("site-packages/x", "a home")])
+def test_line_tables_that_keep_their_paths_serve_one_folder(make_node, tmp, folder, home):
+    node = make_node(tmp / home)
+    for name in ("first", "second"):
+        op = line_info_op(tmp / name / folder, "op.cu")
+        library = node.build(op, env={"TORCH_CUDA_ARCH_LIST": "8.0+PTX"})["path"]
+        assert f'"{op.source}"' in run(PIP_CUDA / "bin/cuobjdump", "--dump-ptx", library).stdout
+    assert "-lineinfo records its paths" in why(node)
 
 
 def test_a_conda_environment_is_served_unless_its_headers_matter(node, tmp):

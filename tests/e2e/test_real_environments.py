@@ -45,8 +45,6 @@ def test_deepspeeds_ops_serve_other_environments_by_each_route(make_node, tmp, p
     def new_node(name, **variables):
         node = make_node(tmp / name)
         give_gpus(node, tmp, "13020 9.0")
-        # fused_adam has -lineinfo, which pins it. This setting drops that flag.
-        node.env["OPKILN_DEBUG_INFO"] = "none"
         node.env.update(TORCH_CUDA_ARCH_LIST="9.0", OPKILN_PRECOMPILE=0, **variables)
         return node
 

@@ -272,3 +272,16 @@ def test_too_few_watches(plain, watches):
     plain.op.header("first/value.h", 3)
     plain.expect(3)
     assert plain.node.status()["unwatched_checks"] > 0
+
+
+def test_the_times_of_two_equal_headers_with_pragma_once_decide_what_gcc_reads(plain):
+    plain.op.set_body('#include "a/twin.h"\n#include "b/twin.h"')
+    twins = []
+    for value, name in enumerate("ab", 1):
+        write(plain.folder / name / "own.h", f"#undef VALUE\n#define VALUE {value}\n")
+        twins.append(write(plain.folder / name / "twin.h", '#pragma once\n#include "own.h"\n'))
+        os.utime(twins[-1], (1000, 1000))
+    plain.expect(1)
+    os.utime(twins[1], (2000, 2000))
+    plain.expect(2)
+    assert "b/twin.h has another modification time" in plain.node.opkiln("why", "op").stdout
