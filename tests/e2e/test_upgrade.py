@@ -1,4 +1,4 @@
-"""What the last release stored, used by this one. `make released` builds its programs."""
+"""What earlier releases stored, used by this one. `make released` builds their programs."""
 
 import contextlib
 import json
@@ -13,17 +13,28 @@ from tests.harness import STAGE, VENV, Op, answer_of, run, script, value_of, wai
 
 pytestmark = pytest.mark.full
 
-RELEASED = VENV.parent / "released/build/release/stage"
+each_release = pytest.mark.parametrize("version", ["0.2.0", "0.3.0"])
+
+
+def stage_of(version):
+    stage = VENV.parent / f"released-{version}/build/release/stage"
+    assert stage.exists(), "run `make released`"
+    return stage
 
 
 @contextlib.contextmanager
-def released(node):
-    """The node runs the last release, whose daemon stops at the end."""
-    assert RELEASED.exists(), "run `make released`"
-    node.program = RELEASED / "bin/opkiln"
-    yield node
-    node.stop()
+def old_program(node, version="0.2.0"):
+    node.program = stage_of(version) / "bin/opkiln"
+    yield
     node.program = STAGE / "bin/opkiln"
+
+
+@contextlib.contextmanager
+def released(node, version="0.2.0"):
+    """The node runs that release, whose daemon stops at the end."""
+    with old_program(node, version):
+        yield
+        node.stop()
 
 
 # What a login shell in a job has, none of which a compiler reads.
@@ -40,13 +51,14 @@ JOB = {"USER": "me", "LANG": "C.UTF-8", "TERM": "xterm", "SLURM_JOB_ID": 7, "RAN
     ],
     ids=["g++", "clang", "another cpu", "nvcc"],
 )
-def test_its_store_history_tier_and_bundle_serve(make_node, tmp, source, env, args):
+@each_release
+def test_its_store_history_tier_and_bundle_serve(make_node, tmp, source, env, args, version):
     op = Op(tmp / "op", HALF if source == "op.cu" else "#define VALUE 1", source)
     first, fetching, importing = nodes = [make_node(tmp / name) for name in "abc"]
     for node in nodes:
         node.env.update(JOB, **env)
     first.env["OPKILN_SHARED"] = fetching.env["OPKILN_SHARED"] = tmp / "tier"
-    with released(first):
+    with released(first, version):
         built = first.build(op, *args)
         first.opkiln("export", "-o", tmp / "bundle", "op")
         fingerprint = write(tmp / "node.json", first.opkiln("fingerprint").stdout)
@@ -61,13 +73,6 @@ def test_its_store_history_tier_and_bundle_serve(make_node, tmp, source, env, ar
         answer = node.build(op, *args)
         assert (answer["outcome"], answer["key"], node.compiles()) == (outcome, built["key"], 0)
     assert first.build(Op(tmp / "small"), "--target", fingerprint)["outcome"] == "built"
-
-
-@contextlib.contextmanager
-def old_program(node):
-    node.program = RELEASED / "bin/opkiln"
-    yield
-    node.program = STAGE / "bin/opkiln"
 
 
 @pytest.mark.parametrize("command", [["build", "cpu_adam", "--dry-run"], ["key"], ["doctor"]])
@@ -110,11 +115,12 @@ def test_its_client_builds_with_this_daemon_and_is_told_of_the_calls_that_moved(
         assert "calls of their own" in node.opkiln("key", check=False).stderr
 
 
-def test_the_headers_that_it_noted_are_made_by_warm(node, tmp):
+@each_release
+def test_the_headers_that_it_noted_are_made_by_warm(node, tmp, version):
     write(tmp / "torch/torch/extension.h", TORCH)
     write(tmp / "torch/torch/detail.h", "#define DETAIL 1\n")
     op = Op(tmp / "op", INCLUDE + "#define VALUE 1", cxx_flags=[f"-isystem{tmp}/torch"])
-    with released(node):
+    with released(node, version):
         node.opkiln("warm", op)
         node.opkiln("gc", "--max-size", "0")
     assert "1 precompiled header ready" in node.opkiln("warm").stdout
@@ -123,13 +129,14 @@ def test_the_headers_that_it_noted_are_made_by_warm(node, tmp):
 
 
 @pytest.mark.python
-def test_its_torch_op_stays_a_hit(node):
+@each_release
+def test_its_torch_op_stays_a_hit(node, version):
     code = (
         "import opkiln; print(opkiln.load_inline('op', 'int f() { return 4; }', functions='f').f())"
     )
     node.env.update(JOB, OPKILN_PRECOMPILE=0)
-    with released(node):
-        assert node.python(code, env={"PYTHONPATH": RELEASED}).stdout == "4\n"
+    with released(node, version):
+        assert node.python(code, env={"PYTHONPATH": stage_of(version)}).stdout == "4\n"
     assert (node.python(code).stdout, node.compiles(), node.status()["links"]) == ("4\n", 0, 0)
 
 
