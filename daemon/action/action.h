@@ -93,6 +93,7 @@ struct Action {
   void Add(const Strings& args) { argv.insert(argv.end(), args.begin(), args.end()); }
   bool is_probe() const { return kind == Kind::kProbe || kind == Kind::kPythonProbe; }
   bool is_nvcc() const { return tool == Tool::kNvcc || tool == Tool::kNvccOnGcc; }
+  bool runs_gcc() const { return tool == Tool::kGcc || tool == Tool::kNvccOnGcc; }
   bool is_gpu_compiler() const { return is_nvcc() || tool == Tool::kHipcc; }
   // Whether the command runs with a prefix map for that root.
   bool Maps(const std::string& root) const {

@@ -152,7 +152,8 @@ std::string PathMove::operator()(std::string_view text) const { return Rewrite(t
 std::string PathMove::Real(std::string_view path) const { return Rewrite(path, real_); }
 
 records::Entry PathMove::operator()(records::Entry entry) const {
-  const bool was_reached = entry.kind() != records::KIND_ABSENT && !entry.path().empty();
+  const bool was_reached = entry.kind() != records::KIND_ABSENT && !entry.path().empty() &&
+                           entry.use() != records::USE_TWINS;
   if (!entry.real_path().empty() || (has_symlinks_ && was_reached))
     entry.set_real_path(Real(RealPathOf(entry)));
   entry.set_path((*this)(entry.path()));

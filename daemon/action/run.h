@@ -29,6 +29,9 @@ void PinRoot(records::Run& run, const std::string& root, const std::string& reas
 // folder and the reason. Otherwise it returns an empty string.
 std::string PinnedElsewhere(const records::Run& run, const PathMap& paths);
 
+// Stands between the paths of an entry of USE_TWINS.
+inline constexpr std::string_view kTwinSeparator("\0", 1);
+
 // The entry's path without links or "..".
 std::string RealPathOf(const records::Entry& entry);
 inline bool HaveSameRealPath(const records::Entry& a, const records::Entry& b) {

@@ -31,6 +31,12 @@ Reason ReasonOfInput(const records::Entry& entry, const Evidence& command) {
              : Reason::kHeader;
 }
 
+std::string DescribeChange(const records::Entry& entry) {
+  if (entry.use() != records::USE_TWINS) return entry.path() + " changed";
+  return "the times or links of the equal headers " +
+         Replaced(entry.path(), kTwinSeparator, " and ") + " changed";
+}
+
 // Moves the paths of an earlier build to the folder where the op is now. The op's root is what
 // remains of the two sources' paths without the end that they share.
 PathMove MoveBetween(std::string_view from, std::string_view to) {
@@ -91,9 +97,7 @@ std::optional<Changes> CompareInputs(const records::Run& before, const Evidence&
             is.path() + " now leads to " + (is.real_path().empty() ? "itself" : is.real_path()));
       } else if (!absent && is.use() == was.use() &&
                  (is.content() != was.content() || is.kind() != was.kind())) {
-        const bool of_time = is.use() == records::USE_TIME;
-        changes.emplace(ReasonOfInput(is, command),
-                        is.path() + (of_time ? " has another modification time" : " changed"));
+        changes.emplace(ReasonOfInput(is, command), DescribeChange(is));
       }
     }
   }

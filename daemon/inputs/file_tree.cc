@@ -1,6 +1,7 @@
 #include "daemon/inputs/file_tree.h"
 
 #include "common/base/files.h"
+#include "daemon/inputs/twin_headers.h"
 
 namespace opkiln {
 namespace {
@@ -56,7 +57,8 @@ FileTree::Observation FileTree::Observe(std::string_view path, records::Use use,
                                         WatchSet& watch_set) {
   const Lock lock(mutex_);
   ++observers_;
-  Observation seen = Resolve(path, use, watch_set);
+  Observation seen =
+      use == records::USE_TWINS ? ResolveTwins(path, watch_set) : Resolve(path, use, watch_set);
   if (--observers_ == 0 && nodes_.size() > max_nodes_) StartAnew();
   return seen;
 }
@@ -87,12 +89,22 @@ FileTree::Observation FileTree::Resolve(std::string_view path, records::Use use,
     seen.entry.set_content(nodes_[*id].state.content);
   }
   seen.identity = nodes_[*id].state.identity;
-  if (use == records::USE_TIME)
-    seen.entry.set_content(std::to_string(seen.identity.modified_ns / FileIdentity::kSecond));
   seen.entry.set_path(std::string(path));
   seen.entry.set_use(use);
   seen.entry.set_kind(KindOf(seen.identity));
   if (lookup.links > 0) seen.entry.set_real_path(PathOf(*id));
+  return seen;
+}
+
+FileTree::Observation FileTree::ResolveTwins(std::string_view paths, WatchSet& watch_set) {
+  std::vector<FileIdentity> twins;
+  for (const std::string_view path : Split(paths, kTwinSeparator))
+    twins.push_back(Resolve(path, records::USE_STAT, watch_set).identity);
+  Observation seen;
+  seen.entry.set_path(std::string(paths));
+  seen.entry.set_use(records::USE_TWINS);
+  seen.entry.set_kind(records::KIND_OTHER);
+  seen.entry.set_content(RelationOfTwins(twins));
   return seen;
 }
 

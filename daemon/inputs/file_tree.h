@@ -115,6 +115,8 @@ class FileTree {
 
   Observation Resolve(std::string_view path, records::Use use, WatchSet& watch_set)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Observation ResolveTwins(std::string_view paths, WatchSet& watch_set)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void StartAnew() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Resolves `path` from the node `at`. `walked` receives the length of the part that was resolved,
   // including the component that failed.

@@ -1,11 +1,8 @@
 #include "daemon/inputs/traced_inputs.h"
 
-#include <map>
-
 #include "common/base/files.h"
-#include "daemon/action/run.h"
 #include "daemon/inputs/environment_use.h"
-#include "daemon/inputs/vendor_folders.h"
+#include "daemon/inputs/twin_headers.h"
 
 namespace opkiln {
 namespace {
@@ -17,27 +14,6 @@ bool IsWhatWasSeen(const FileTree::Observation& now, const FileIdentity& then) {
     return now.identity == then && !now.entry.content().empty();
   }
   return now.identity.mode == then.mode;
-}
-
-// g++ takes two headers with `#pragma once` for one if their contents and modification times are
-// equal, and skips the second. So the times of such twins are inputs. The vendors' twins are left
-// out, since it does not matter whether they are read twice.
-void RecordTimesOfTwins(const std::vector<FileTree::Observation>& seen, RecordingFileSystem& fs,
-                        TracedInputs& traced) {
-  std::map<std::string_view, std::map<std::string, const FileTree::Observation*>> by_contents;
-  for (const FileTree::Observation& file : seen) {
-    if (IsReadFile(file.entry) && !IsInVendorFolder(file.entry.path()))
-      by_contents[file.entry.content()].emplace(RealPathOf(file.entry), &file);
-  }
-  for (const auto& [contents, twins] : by_contents) {
-    if (twins.size() < 2) continue;
-    const std::string text = ReadFile(twins.begin()->first).value_or("");
-    if (!text.contains("ragma") || !text.contains("once")) continue;
-    for (const auto& [path, twin] : twins) {
-      if (fs.RecordAll({{twin->entry.path(), records::USE_TIME}})[0].identity != twin->identity)
-        traced.changed = path;
-    }
-  }
 }
 
 }  // namespace
@@ -78,7 +54,12 @@ TracedInputs RecordInputs(const records::RunnerReport& report, const Environment
   for (size_t i = 0; i < seen.size() && traced.changed.empty(); ++i) {
     if (!IsWhatWasSeen(seen[i], identities[i])) traced.changed = uses[i].first;
   }
-  if (kind == CommandKind::kCompiler) RecordTimesOfTwins(seen, fs, traced);
+  if (kind == CommandKind::kCompiler) {
+    for (const records::Entry& twins : FindTwins(seen)) {
+      if (fs.Record(twins.path(), twins.use()).content() != twins.content())
+        traced.changed = Split(twins.path(), kTwinSeparator)[0];
+    }
+  }
   // opkiln's own scripts inherit no variables.
   for (size_t i = 0; i < seen.size() && kind != CommandKind::kPython; ++i)
     AddIfTool(seen[i].entry, openers[i], /*with_libraries=*/kind != CommandKind::kLink,

@@ -14,7 +14,7 @@ inline bool IsInVendorFolder(std::string_view path) {
   static const std::vector<std::string_view> kFolders = Split(
       "/include/c++/ -gnu/c++/ /lib/gcc /lib/clang/ /include/clang/ /include/python3 "
       "/include/ATen/ /include/c10/ /include/torch/ /include/pybind11/ /include/hip/ "
-      "/include/cccl/ /include/thrust/ /include/cub/ /include/cuda /include/crt/",
+      "/include/cccl/ /include/thrust/ /include/cub/ /include/cuda/ /include/crt/",
       " ");
   return std::ranges::any_of(kFolders, [&](std::string_view name) { return path.contains(name); });
 }

@@ -1,6 +1,7 @@
 #include "daemon/paths/command_paths.h"
 
 #include "daemon/toolchain/gpu_flags.h"
+#include "daemon/toolchain/op_rules.h"
 
 namespace opkiln {
 
@@ -10,6 +11,7 @@ CommandPaths::CommandPaths(const Action& action) : others({action.argv[0].text})
   for (size_t i = 1; i < action.argv.size(); ++i) {
     const Arg& arg = action.argv[i];
     if (arg.role == Arg::Role::kSource && !arg.in_scratch()) source = arg.text;
+    if (arg.role == Arg::Role::kSource) has_device_code = LanguageOf(arg.text) == Language::kCuda;
     // A blank argument drops the option that it is the value of.
     flags.push_back(arg.in_scratch() || arg.role == Arg::Role::kSource ? "" : arg.text);
   }
@@ -28,12 +30,14 @@ CommandPaths::CommandPaths(const Action& action) : others({action.argv[0].text})
       texts.emplace_back("the variable " + name, value);
     }
   }
+  has_device_line_info = has_device_line_info && (has_device_code || !action.is_nvcc());
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): only nvcc's options forward others.
 void CommandPaths::Add(const Option& option, Dialect dialect) {
   if (option.Has(Trait::kTurnsDebugInfoOn)) has_debug_info = true;
   if (option.Has(Trait::kTurnsDebugInfoOff)) has_debug_info = false;
+  if (option.meaning == Meaning::kLanguage) has_device_code = option.value == "cu";
   if (option.Has(Trait::kDeviceLineInfo)) has_device_line_info = true;
   if (option.Has(Trait::kHidesPaths))
     flag_that_hides_paths = option.name.substr(0, option.name.find('='));

@@ -28,6 +28,8 @@ struct CommandPaths {
   Strings macro_prefixes;
 
   bool has_debug_info = false;
+  // False if nvcc only passes the source on to the host compiler.
+  bool has_device_code = false;
   bool has_device_line_info = false;
   // A flag with the trait kHidesPaths, such as -G. Empty if there is none.
   std::string flag_that_hides_paths;

@@ -112,8 +112,15 @@ RootNames CompilerRelocator::Examine(const Action& action, const Environment& en
     const bool has_object = output && run.has_output();
     RootNames needed = PinVisibleRoots(action, findings.users_of_file_macro,
                                        has_object ? ObjectFile::Of(*output) : ObjectFile(), run);
-    if (!CanMapFolder(action, store_.folder()) && CommandPaths(action).has_device_line_info)
-      PinAllBut({}, "-lineinfo records its paths", action, run);
+    if (CommandPaths(action).has_device_line_info) {
+      const std::string root = action.paths.RootOf(action.source);
+      if (findings.has_quoted_line_marker && action.mapped_roots.contains(root)) {
+        needed.insert(root);
+        PinRoot(run, root, "a raw string may hold a line marker", /*keeps_real_paths=*/true);
+      }
+      if (!MapsLineTables(action, store_.folder()))
+        PinAllBut({}, "-lineinfo records its paths", action, run);
+    }
     // A command that ended early has not shown all that it needs.
     if (is_whole && has_object) real_roots.clear();
     real_roots.merge(needed);

@@ -11,6 +11,8 @@ std::string EscapedForMake(std::string_view path) {
   return Replaced(Replaced(Replaced(path, "$", "$$"), " ", "\\ "), "#", "\\#");
 }
 
+std::string EscapedByNvcc(std::string_view path) { return Replaced(path, " ", "\\ "); }
+
 // Splits a rule without line breaks at the spaces that are not escaped.
 Strings Words(std::string_view rule) {
   Strings words(1);
@@ -54,10 +56,10 @@ std::string Wrapped(const Strings& words, bool as_clang) {
 }  // namespace
 
 std::string MovedDependencies(std::string_view text, const PathMove& move, Action::Tool tool) {
-  std::string moved = move.Escaped(EscapedForMake)(text);
   // nvcc writes each name on a line of its own.
-  if (tool == Action::Tool::kNvcc || tool == Action::Tool::kNvccOnGcc) return moved;
-  moved = Replaced(moved, "\\\n", "");
+  if (tool == Action::Tool::kNvcc || tool == Action::Tool::kNvccOnGcc)
+    return move.Escaped(EscapedByNvcc)(text);
+  const std::string moved = Replaced(move.Escaped(EscapedForMake)(text), "\\\n", "");
   const size_t end = std::min(moved.find('\n'), moved.size());
   return Wrapped(Words(std::string_view(moved).substr(0, end)), tool != Action::Tool::kGcc) +
          moved.substr(end);
@@ -68,13 +70,14 @@ std::string NvccDependenciesOf(std::string_view source, std::string_view text) {
   const std::vector<std::string_view> rules = Split(joined, "\n");
   const size_t colon = rules[0].find(" : ");
   if (colon == std::string::npos) return std::string(text);
-  const std::string first = EscapedForMake(source);
+  const std::string first = EscapedByNvcc(source);
   std::string result = std::string(rules[0].substr(0, colon)) + " : " + first;
   std::string empty_rules;
   std::set<std::string> seen = {first};
   const Strings files = Words(rules[0].substr(colon + 3));
   for (const std::string& file : files | std::views::drop(1)) {
-    if (!seen.insert(file).second) continue;
+    // nvcc leaves out a name such as <stdin>.
+    if (file.starts_with('<') || !seen.insert(file).second) continue;
     result += " \\\n    " + file;
     empty_rules += "\n" + file + ":\n";
   }

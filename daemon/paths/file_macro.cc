@@ -49,7 +49,7 @@ bool IsVendorHeader(std::string_view path, const PathMap& paths) {
     return true;
   if (kind == RootKind::kSitePackages || kind == RootKind::kBuildEnv)
     return HasAny(path, "/torch/include/ /include/pybind11/ -packages/nvidia/ /_rocm_sdk_");
-  return path.ends_with("/include/assert.h") || IsInVendorFolder(path);
+  return HasAny(path, "/include/assert.h /include/cuda") || IsInVendorFolder(path);
 }
 
 Strings InlineUsersOfFileMacro(const Action& action) {

@@ -14,6 +14,7 @@
 #include "daemon/action/run.h"
 #include "daemon/paths/file_macro.h"
 #include "daemon/paths/folders.h"
+#include "daemon/paths/line_tables.h"
 
 namespace opkiln {
 namespace {
@@ -159,7 +160,8 @@ InputScanner::Findings InputScanner::Scan(const Action& action, const records::R
         findings.changed = path;
         continue;
       }
-      found = {.uses_file_macro = UsesFileMacro(*contents)};
+      found = {.uses_file_macro = UsesFileMacro(*contents),
+               .has_quoted_line_marker = HasLineMarkerInRawString(*contents)};
       for (size_t i = 0; i < ties.size(); ++i) {
         if (ties[i].IsIn(*contents)) found->ties.push_back(i);
       }
@@ -168,6 +170,7 @@ InputScanner::Findings InputScanner::Scan(const Action& action, const records::R
       found_[key] = *found;
     }
     if (is_code && found->uses_file_macro) findings.users_of_file_macro.push_back(path);
+    findings.has_quoted_line_marker |= is_code && found->has_quoted_line_marker;
     for (const size_t tie : found->ties)
       findings.pinned_roots.emplace(ties[tie].root, path + " names it");
   }

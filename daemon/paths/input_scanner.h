@@ -24,6 +24,7 @@ class InputScanner {
   struct Findings {
     std::map<std::string, std::string> pinned_roots;  // Each with its reason.
     Strings users_of_file_macro;
+    bool has_quoted_line_marker = false;
     std::string changed;  // A file that is no longer what the command read.
   };
 
@@ -34,6 +35,7 @@ class InputScanner {
  private:
   struct Found {
     bool uses_file_macro = false;
+    bool has_quoted_line_marker = false;
     std::vector<size_t> ties;
   };
 

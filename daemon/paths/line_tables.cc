@@ -27,7 +27,7 @@ constexpr std::string_view kScript = R"(for word; do
 done
 case " $* " in *" -E "*" __CUDA_ARCH__="*) "$@" || exit ;; *) exec "$@" ;; esac
 while [ "$1" != -o ]; do shift; done
-LC_ALL=C command -p sed -i {edits} "$2"
+LC_ALL=C command -p sed -E -i {edits} "$2"
 )";
 
 // Returns the name under which nvcc gets the source. nvcc copies it into the object, so it must be
@@ -56,15 +56,30 @@ bool CanMapLineTables(const Action& compile, const CommandPaths& command, Record
           (IsWithin(command.source, directory) || fs.RealPath(directory) == directory));
 }
 
+bool HasLineMarkerInRawString(std::string_view text) {
+  text.remove_prefix(std::min(text.find("R\""), text.size()));
+  for (size_t at = 0; (at = text.find("\n# ", at)) != std::string_view::npos;) {
+    at += 3;
+    const size_t end = text.find_first_not_of("0123456789", at);
+    if (end != at && end != std::string_view::npos && text.substr(end).starts_with(" \""))
+      return true;
+  }
+  return false;
+}
+
 void MapLineTables(Action& compile, const std::map<std::string, std::string>& maps,
                    const std::string& scratch) {
-  std::string edits = "/^# [0-9]/!b\n";
+  // Only whole line markers are edited, and not those that name no file.
+  std::string edits = R"(/^# [0-9]+ ".*"( [1-4])*$/!b
+/ "<(built-in|command-line)>"/b
+)";
   // An inner folder comes after the one that holds it, and `t` lets the first match end the line.
   for (const auto& [folder, name] : std::views::reverse(maps)) {
-    edits += fmt::format("s| \"{}/| \"{}{}/|;t\n", Replaced(folder, ".", "\\."),
-                         name.starts_with('/') ? "" : kRootPrefix, name);
+    edits +=
+        fmt::format("s| \"{}/| \"{}{}/|;t\n", Replaced(Replaced(folder, ".", "\\."), "+", "\\+"),
+                    name.starts_with('/') ? "" : kRootPrefix, name);
   }
-  edits += fmt::format("s| \"\\([^/<]\\)| \"{}\\1|", kRelative);
+  edits += fmt::format(R"(s|^(# [0-9]+ ")([^/])|\1{}\2|)", kRelative);
 
   Arg& source = *std::ranges::find(compile.argv, Arg::Role::kSource, &Arg::role);
   const std::string given = StableName(compile, source.text);
@@ -90,7 +105,7 @@ Result<> RestoreRealPaths(const Action& compile, ProcessResult& process) {
   process.log = Replaced(restored(process.log), '"' + given + '"', '"' + source + '"');
   for (const std::string& name : compile.outputs | std::views::drop(1)) {
     const std::string path = Absolute(name, process.scratch.folder());
-    if (const Result<std::string> text = ReadFile(path); text && text->contains(kRootPrefix))
+    if (const Result<std::string> text = ReadFile(path))
       TRY(WriteFile(path, NvccDependenciesOf(source, restored(*text))));
   }
   return {};

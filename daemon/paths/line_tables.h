@@ -8,6 +8,7 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 
 #include "daemon/action/action.h"
 #include "daemon/inputs/recording_file_system.h"
@@ -19,6 +20,9 @@ namespace opkiln {
 // Whether MapLineTables() can serve the compile. It does not serve the user's own sources, since a
 // profiler has to find those.
 bool CanMapLineTables(const Action& compile, const CommandPaths& command, RecordingFileSystem& fs);
+
+// Whether a file may have a raw string with a line that MapLineTables() would take for a marker.
+bool HasLineMarkerInRawString(std::string_view text);
 
 // `maps` gives each folder a root's name, or the folder itself if it keeps its path.
 void MapLineTables(Action& compile, const std::map<std::string, std::string>& maps,

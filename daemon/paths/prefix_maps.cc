@@ -10,6 +10,14 @@
 namespace opkiln {
 namespace {
 
+bool CanMapFolder(const Action& compile, std::string_view folder) {
+  // nvcc and hipcc paste their flags into shell commands.
+  return std::ranges::all_of(folder, [&](char c) {
+    return compile.is_gpu_compiler() ? IsNameCharacter(c) || c == '/' || c == '+' || c == '@'
+                                     : c != '=';
+  });
+}
+
 void AddHostFlag(Action& compile, const std::string& flag) {
   AppendFlags(compile, {Arg::Unkeyed(compile.is_nvcc() ? "-Xcompiler=" + flag : flag)});
 }
@@ -27,16 +35,13 @@ void AddMaps(Action& compile, const std::map<std::string, std::string>& maps) {
 
 }  // namespace
 
-bool CanMapFolder(const Action& compile, std::string_view folder) {
-  // nvcc and hipcc paste their flags into shell commands.
-  return std::ranges::all_of(folder, [&](char c) {
-    return compile.is_gpu_compiler() ? IsNameCharacter(c) || c == '/' || c == '+' || c == '@'
-                                     : c != '=';
-  });
-}
-
 bool CanMap(const Action& compile, const PathMap::Root& root) {
   return CanMapFolder(compile, root.folder) && CanMapFolder(compile, root.real);
+}
+
+bool MapsLineTables(const Action& compile, std::string_view scratch) {
+  return compile.is_nvcc() && compile.Maps(compile.paths.RootOf(compile.source)) &&
+         CanMapFolder(compile, scratch) && CommandPaths(compile).has_device_line_info;
 }
 
 Action WithPrefixMaps(Action command, const std::string& scratch) {
@@ -53,15 +58,12 @@ Action WithPrefixMaps(Action command, const std::string& scratch) {
       if (CanMap(command, root) && std::ranges::any_of(maps, holds)) maps.emplace(folder, folder);
     }
   }
-  if (command.is_nvcc() && CommandPaths(command).has_device_line_info &&
-      CanMapFolder(command, scratch))
-    MapLineTables(command, maps, scratch);
+  if (MapsLineTables(command, scratch)) MapLineTables(command, maps, scratch);
   AddMaps(command, maps);
   if (CanMapFolder(command, scratch)) AddHostFlag(command, "-ffile-prefix-map=" + scratch + "=.");
   // Debug information would otherwise list the flags that vary with the node's free memory.
-  const bool is_gcc =
-      command.tool == Action::Tool::kGcc || command.tool == Action::Tool::kNvccOnGcc;
-  if (is_gcc && !command.for_launcher && !command.CommandLine().contains("record-gcc-switches"))
+  if (command.runs_gcc() && !command.for_launcher &&
+      !command.CommandLine().contains("record-gcc-switches"))
     AddHostFlag(command, "-gno-record-gcc-switches");
   return command;
 }

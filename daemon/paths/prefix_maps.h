@@ -3,14 +3,17 @@
 #define OPKILN_DAEMON_PATHS_PREFIX_MAPS_H_
 
 #include <string>
+#include <string_view>
 
 #include "daemon/action/action.h"
 
 namespace opkiln {
 
-// Whether the compile's compiler can take a prefix map for the folder, or for the root.
-bool CanMapFolder(const Action& compile, std::string_view folder);
+// Whether the compile's compiler can take a prefix map for the root.
 bool CanMap(const Action& compile, const PathMap::Root& root);
+
+// Whether WithPrefixMaps() also maps the compile's line tables, if its scratch folder lies there.
+bool MapsLineTables(const Action& compile, std::string_view scratch);
 
 // Returns the command with a prefix map for each mapped root that is not among its real roots, and
 // one for its scratch folder.

@@ -179,8 +179,8 @@ void PinByArguments(const CommandPaths& command, Action& action) {
   // g++ lists a system header by its real path if that is the shorter.
   for (const std::string& folder : command.system_include_dirs) {
     const auto root = action.paths.roots().find(action.paths.RootOf(Clean(folder)));
-    if (action.tool == Action::Tool::kGcc && action.outputs.size() > 1 &&
-        root != action.paths.roots().end() && root->second.real != root->second.folder)
+    if (action.runs_gcc() && action.outputs.size() > 1 && root != action.paths.roots().end() &&
+        root->second.real != root->second.folder)
       action.pinned_roots.emplace(root->first, "the dependency file depends on its symlinks");
   }
   for (const auto& [description, text] : command.texts) {
@@ -207,11 +207,12 @@ void ChooseMappedRoots(const CommandPaths& command, Action& compile) {
 }
 
 // GPU code may be compressed, so no search of the object could show a path in it.
-void RelocateGpuCompile(const RootHints& hints, Action& compile) {
+void RelocateGpuCompile(const RootHints& hints, const CommandPaths& command, Action& compile) {
   const std::string reason = "the GPU compiler makes names and messages from the paths";
   PinAllBut(compile.mapped_roots, reason, compile);
   const std::string root = compile.paths.RootOf(compile.source);
-  if (!(root.empty() ? !compile.for_launcher : compile.mapped_roots.contains(root))) return;
+  if (compile.for_launcher && !compile.mapped_roots.contains(root)) return;
+  if (compile.is_nvcc() && !command.has_device_code) return;
   if (!compile.is_nvcc() || hints.takes_source_names) return StabilizeInternalNames(compile);
   if (!root.empty()) compile.pinned_roots.emplace(root, reason);
 }
@@ -238,10 +239,10 @@ void Relocate(const std::vector<Action*>& actions, const RootHints& hints,
       flag = "-lineinfo";
     if (!flag.empty()) {
       PinAllBut({}, flag + " records its paths", *action);
-      continue;
+    } else if (hints.takes_prefix_maps) {
+      ChooseMappedRoots(command, *action);
     }
-    if (hints.takes_prefix_maps) ChooseMappedRoots(command, *action);
-    if (action->is_gpu_compiler()) RelocateGpuCompile(hints, *action);
+    if (action->is_gpu_compiler()) RelocateGpuCompile(hints, command, *action);
   }
 }
 

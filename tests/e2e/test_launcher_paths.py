@@ -116,6 +116,7 @@ TEMPORARY = [
         ("clang++-19 -g", TEMPORARY[1]),
         (f"{PIP_CUDA}/bin/nvcc -x cu -g", TEMPORARY[2]),
         (f"{PIP_CUDA}/bin/nvcc -x cu -lineinfo -MP", TEMPORARY[1]),
+        (f"{PIP_CUDA}/bin/nvcc -lineinfo", TEMPORARY[0]),
         ("hipcc --offload-arch=gfx90a -x hip -g", TEMPORARY[0]),
     ],
 )
@@ -137,7 +138,11 @@ def test_a_build_tools_folder_leaves_no_trace(make_node, tmp, compiler, folders)
 @pytest.mark.parametrize("root", ["..", "{}"])
 def test_line_tables_in_a_build_tools_folder_leave_the_compilers_messages(node, tmp, root):
     for folder in (tmp / name for name in TEMPORARY[0]):
-        project(folder, '#include "value.h"\n__global__ void k(int* x) { int idle; *x = VALUE; }\n')
+        project(
+            folder,
+            '#include "value.h"\n__global__ void k(int* x) { int idle; *x = VALUE; }\n'
+            '#line 1 "<generated>"\n__global__ void more(int* x) { *x = 1; }\n',
+        )
         words = f"-x cu -lineinfo -MD -I{root}/include -c {root}/src/a.cpp -o a.o"
         words = words.replace("{}", str(folder))
         command = [PIP_CUDA / "bin/nvcc", *words.split(), "-Xfatbin=-compress=false"]

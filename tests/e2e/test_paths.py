@@ -264,6 +264,24 @@ def test_line_tables_that_keep_their_paths_serve_one_folder(make_node, tmp, fold
     assert "-lineinfo records its paths" in why(node)
 
 
+@pytest.mark.parametrize(("line", "compiles"), [('# 1. say "hi"', 1), ('# 1 "marker.h"', 4)])
+def test_line_tables_leave_a_raw_string_as_it_is(node, tmp, line, compiles):
+    text = (
+        f'constexpr char text[] = R"(\n{line}\n)";\nstatic_assert(sizeof(text) == {len(line) + 3});'
+    )
+    for name in ("first", "second"):
+        op = line_info_op(tmp / name / "site-packages/x", "op.cu")
+        op.set_body(text + LINES)
+        node.build(op, "--gpu", "sm_80")
+    assert node.compiles() == compiles
+
+
+def test_a_pinned_cuda_op_has_the_same_bytes_in_each_build(make_node, tmp):
+    op = line_info_op(tmp / "mine", "op.cu")
+    built = [make_node(tmp / home).build(op, "--gpu", "sm_80") for home in ("one", "other")]
+    assert contents(built[0]) == contents(built[1])
+
+
 def test_a_conda_environment_is_served_unless_its_headers_matter(node, tmp):
     body = "#if __has_include(<extra.h>)\n#define VALUE 2\n#else\n#define VALUE 1\n#endif"
     op = Op(tmp / "op", body)

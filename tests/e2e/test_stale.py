@@ -274,14 +274,23 @@ def test_too_few_watches(plain, watches):
     assert plain.node.status()["unwatched_checks"] > 0
 
 
-def test_the_times_of_two_equal_headers_with_pragma_once_decide_what_gcc_reads(plain):
-    plain.op.set_body('#include "a/twin.h"\n#include "b/twin.h"')
-    twins = []
-    for value, name in enumerate("ab", 1):
-        write(plain.folder / name / "own.h", f"#undef VALUE\n#define VALUE {value}\n")
-        twins.append(write(plain.folder / name / "twin.h", '#pragma once\n#include "own.h"\n'))
-        os.utime(twins[-1], (1000, 1000))
+@pytest.mark.parametrize("compiler", ["g++", "clang++-19"])
+def test_the_times_and_links_of_equal_headers_decide_what_pragma_once_skips(plain, tmp, compiler):
+    plain.node.env["CXX"] = compiler
+    plain.op.set_body('const int VALUE = 0\n#include "include/cuda/a.h"\n#include "b.h"\n;')
+    first, second = (
+        write(plain.folder / "include/cuda/a.h", "#pragma once\n+1\n"),
+        plain.folder / "b.h",
+    )
+    os.link(first, second)
     plain.expect(1)
-    os.utime(twins[1], (2000, 2000))
+    second.unlink()
+    shutil.copy2(first, second)
+    plain.expect(1 if compiler == "g++" else 2)
+    os.utime(second, (2000, 2000))
     plain.expect(2)
-    assert "b/twin.h has another modification time" in plain.node.opkiln("why", "op").stdout
+    assert f"equal headers {first} and {second}" in plain.node.opkiln("why", "op").stdout
+    # Another checkout hits if its twins relate in the same way.
+    plain.op = shutil.copytree(plain.folder, tmp / "copy")
+    os.utime(tmp / "copy/b.h", (3000, 3000))
+    plain.expect(2, compiles=0)
