@@ -1,5 +1,14 @@
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(opkiln VERSION 0.4.0 LANGUAGES C CXX)
+
+# clang serves the sanitizers and the fuzzers, with GCC's C++ library.
+include(CheckCXXSourceCompiles)
+check_cxx_source_compiles("#include <cstddef>\nstatic_assert(_GLIBCXX_RELEASE >= 16);\nint main() {}" OPKILN_HAS_GCC_16)
+if(NOT OPKILN_HAS_GCC_16)
+  unset(OPKILN_HAS_GCC_16 CACHE)
+  message(FATAL_ERROR "opkiln needs GCC 16 or later, and ${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_VERSION}. "
+                      "Set CXX to a newer g++ and build in a new folder, or install the wheel.")
+endif()
 
 option(OPKILN_TESTS "Build the tests and benchmarks" OFF)
 option(OPKILN_FUZZ "Build the libFuzzer targets (needs clang)" OFF)
@@ -8,6 +17,7 @@ set(OPKILN_SANITIZE "" CACHE STRING "Sanitizers for the daemon, the command and 
 
 set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
@@ -17,8 +27,6 @@ endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
-# g++ 12 warns wrongly about std::string's operator+ (its bug 105651).
-add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 add_link_options(-Wl,--gc-sections -Wl,--as-needed)
 add_compile_definitions(OPKILN_VERSION="${PROJECT_VERSION}")
 add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Werror=thread-safety>)

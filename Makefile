@@ -7,7 +7,9 @@ FUZZ_SECONDS ?= 300
 
 # $(call cmake,FOLDER,OPTIONS)
 cmake = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING $(2) && cmake --build build/$(1)
-CLANG := -DOPKILN_TESTS=ON -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19
+# clang would take Debian's older C++ library.
+GCC_LIBRARY = --gcc-install-dir=$(dir $(shell g++ -print-libgcc-file-name))
+CLANG = -DOPKILN_TESTS=ON -DCMAKE_C_COMPILER=clang-22 -DCMAKE_CXX_COMPILER=clang++-22 -DCMAKE_CXX_FLAGS=$(GCC_LIBRARY)
 # $(call sanitized_units,FOLDER,SANITIZERS)
 sanitized_units = $(call cmake,$(1),$(CLANG) -DOPKILN_SANITIZE='$(2)') --target unit_tests && \
 	build/$(1)/tests/unit_tests --gtest_brief=1
@@ -38,16 +40,16 @@ test: test-build
 	$(TOOLS)/pytest -q -m 'root and not full'
 
 lint: test-build
-	clang-format-19 --dry-run --Werror $(CXX_FILES)
+	clang-format-22 --dry-run --Werror $(CXX_FILES)
 	$(TOOLS)/ruff format --check
 	$(TOOLS)/ruff check
 	$(TOOLS)/mypy
 	cd deploy/slurm && shellcheck -x -e SC1091 count-job epilog prolog task-prolog train.sbatch ../build-released ../build-wheel ../install-deps
 	printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 1 \
-		clang-tidy-19 --quiet -p build/release --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wthread-safety
+		clang-tidy-22 --quiet -p build/release --extra-arg=$(GCC_LIBRARY) --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wthread-safety
 
 format: deps
-	clang-format-19 -i $(CXX_FILES)
+	clang-format-22 -i $(CXX_FILES)
 	$(TOOLS)/ruff format
 
 test-full: test test-asan test-tsan fuzz wheel released

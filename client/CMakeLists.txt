@@ -41,7 +41,8 @@ function(add_to_package from to)
       OUTPUT ${OPKILN_PACKAGE}/${to}${file}
       COMMAND ${CMAKE_COMMAND} -E copy ${from}/${file} ${OPKILN_PACKAGE}/${to}${file}
       DEPENDS ${from}/${file})
-    get_filename_component(folder ${OPKILN_INSTALL_PACKAGE}/${to}${file} DIRECTORY)
+    cmake_path(APPEND OPKILN_INSTALL_PACKAGE ${to}${file} OUTPUT_VARIABLE installed)
+    cmake_path(GET installed PARENT_PATH folder)
     install(FILES ${from}/${file} DESTINATION ${folder})
     list(APPEND package_files ${OPKILN_PACKAGE}/${to}${file})
   endforeach()

@@ -7,7 +7,7 @@
 # cycle cannot be written.
 function(add_layer folder)
   cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;EXCLUDE")
-  get_filename_component(parent ${folder} DIRECTORY)
+  cmake_path(GET folder PARENT_PATH parent)
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cc)
   foreach(file IN LISTS layer_EXCLUDE)
     list(REMOVE_ITEM sources ${PROJECT_SOURCE_DIR}/${folder}/${file})

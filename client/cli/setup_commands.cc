@@ -30,7 +30,7 @@ void WarnOfMisspeltVariables(const Environment& environment) {
   for (const Setting& setting : AllSettings()) known.push_back(setting.variable());
   Append(known, Split(kOtherVariables, " "));
   for (const auto& [name, value] : environment) {
-    if (!name.starts_with("OPKILN_") || Contains(known, name)) continue;
+    if (!name.starts_with("OPKILN_") || std::ranges::contains(known, name)) continue;
     Say(name + " is no setting; the nearest is " +
         std::string(Nearest(name, {known.begin(), known.end()}).word));
   }
@@ -84,9 +84,9 @@ Result<int> ConfigCommand(const Config& config, const Strings& set_by_flag, bool
   for (const Setting& setting : AllSettings()) {
     const std::string variable = setting.variable();
     std::string value(Get(merged, variable));
-    std::string source = value.empty()                     ? "default"
-                         : Contains(set_by_flag, variable) ? "flag"
-                                                           : "variable";
+    std::string source = value.empty()                                  ? "default"
+                         : std::ranges::contains(set_by_flag, variable) ? "flag"
+                                                                        : "variable";
     std::string path;
     const auto file = std::ranges::find_if(
         files, [&](const ConfigFile& f) { return !Get(f.variables, variable).empty(); });

@@ -112,7 +112,8 @@ bool IsOnLocalFileSystem(const std::string& path) {
       0xE0F5E1E2,  // erofs
   };
   struct statfs info{};
-  return statfs(path.c_str(), &info) == 0 && Contains(kLocal, static_cast<uint32_t>(info.f_type));
+  return statfs(path.c_str(), &info) == 0 &&
+         std::ranges::contains(kLocal, static_cast<uint32_t>(info.f_type));
 }
 
 std::string Absolute(std::string_view path, std::string_view base) {

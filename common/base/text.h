@@ -54,11 +54,6 @@ std::string Join(const Range& pieces, std::string_view separator) {
   return text;
 }
 
-template <typename Range, typename Value>
-bool Contains(const Range& range, const Value& value) {
-  return std::find(std::begin(range), std::end(range), value) != std::end(range);
-}
-
 template <typename Range>
 void Append(Strings& list, const Range& more) {
   list.insert(list.end(), std::begin(more), std::end(more));

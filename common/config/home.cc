@@ -7,6 +7,7 @@
 #include <sys/un.h>
 #include <sys/utsname.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "common/base/files.h"
@@ -51,10 +52,11 @@ bool IsFreeOrAnInstance(const std::string& folder) {
   if (has("format") && has("lock")) return true;
   // A cleaner of old files may have removed any of an instance's files, so two of them are enough.
   const Strings names = ListFolder(folder);
-  const auto marks = std::ranges::count_if(Split("format lock start.lock history.db", " "),
-                                           [&](auto name) { return Contains(names, name); });
+  const auto marks =
+      std::ranges::count_if(Split("format lock start.lock history.db", " "),
+                            [&](auto name) { return std::ranges::contains(names, name); });
   return marks >= 2 || IsFreeOrOurs(folder, names, [](const std::string& name) {
-           return Contains(Split("start.lock lock socket daemon.log", " "), name);
+           return std::ranges::contains(Split("start.lock lock socket daemon.log", " "), name);
          });
 }
 

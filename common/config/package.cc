@@ -3,6 +3,7 @@
 #include <glob.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "common/base/files.h"
@@ -37,8 +38,8 @@ Strings Package::BundledOps() const { return ListFolder(folder_ + "/kernels"); }
 
 std::string Package::LocateOp(const std::string& name) const {
   std::error_code ignored;
-  const bool bundled =
-      Contains(BundledOps(), name) && !std::filesystem::exists(name + "/op.toml", ignored);
+  const bool bundled = std::ranges::contains(BundledOps(), name) &&
+                       !std::filesystem::exists(name + "/op.toml", ignored);
   return bundled ? Absolute(name, folder_ + "/kernels") : Absolute(name);
 }
 

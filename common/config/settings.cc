@@ -3,6 +3,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cctype>
 #include <cmath>
@@ -29,7 +30,8 @@ Result<uint64_t> ParseAmount(std::string_view text, std::span<const Unit> units,
   const std::string name = Lower(Trim({end, text.end()}));
   double factor = name.empty() ? 1 : 0;
   for (const Unit& unit : units) {
-    if (Contains(Split(unit.spellings, " "), name)) factor = static_cast<double>(unit.factor);
+    if (std::ranges::contains(Split(unit.spellings, " "), name))
+      factor = static_cast<double>(unit.factor);
   }
   if (error != std::errc() || factor == 0 || !(number >= 0 && number * factor < 1e18)) {
     std::string message = "'" + std::string(text) + "' is not " + expected;
@@ -49,7 +51,7 @@ Result<DebugInfo> ParseDebugInfo(std::string_view text) {
   const std::string word = Lower(Trim(text));
   if (word == "asked") return DebugInfo::kAsked;
   if (word == "lines") return DebugInfo::kLines;
-  if (Contains(Split("none off 0 false", " "), word)) return DebugInfo::kNone;
+  if (std::ranges::contains(Split("none off 0 false", " "), word)) return DebugInfo::kNone;
   return Fail(Code::kInvalid, "'" + std::string(text) + "' is not one of asked, lines and none");
 }
 
@@ -79,7 +81,8 @@ Result<std::string> ParseTier(std::string_view text) {
   if (IsNoTier(text)) return "";
   text = Trim(text);
   if (!text.contains(':') || text.starts_with('/')) return ParsePath(text);
-  if (Contains(Split("redis rediss valkey valkeys", " "), text.substr(0, text.find("://"))))
+  if (std::ranges::contains(Split("redis rediss valkey valkeys", " "),
+                            text.substr(0, text.find("://"))))
     return std::string(text);
   return Fail(Code::kInvalid, "it is neither a folder nor a URL such as redis://HOST:6379");
 }
@@ -225,8 +228,8 @@ std::string WithoutPassword(std::string_view url) {
 
 Result<bool> ParseFlag(std::string_view text) {
   const std::string word = Lower(Trim(text));
-  if (Contains(Split("1 true yes on", " "), word)) return true;
-  if (Contains(Split("0 false no off", " "), word)) return false;
+  if (std::ranges::contains(Split("1 true yes on", " "), word)) return true;
+  if (std::ranges::contains(Split("0 false no off", " "), word)) return false;
   return Fail(Code::kInvalid, "'" + std::string(text) + "' is neither 1 nor 0");
 }
 

@@ -1,5 +1,7 @@
 #include "daemon/action/action_graph.h"
 
+#include <algorithm>
+
 namespace opkiln {
 namespace {
 
@@ -40,7 +42,7 @@ GraphKey KeyOf(const ActionGraph& graph) {
       // A variable keeps its name, by which the history knows whether it may show the value.
       const std::string path =
           tag.starts_with("variable ") ? std::string(After(tag, " ")) + "=" + value : value;
-      if (!Contains(paths, path)) paths.push_back(path);
+      if (!std::ranges::contains(paths, path)) paths.push_back(path);
     }
   }
   return {exact.Finish(), without_folders.Finish(), std::move(paths)};

@@ -23,7 +23,8 @@ std::vector<records::Blob> OutputsOf(const records::Run& run) {
 
 void MergeInputs(const records::Run& from, records::Run& into) {
   for (const std::string& id : ManifestsOf(from)) {
-    if (id != into.manifest() && !Contains(into.more_manifests(), id)) into.add_more_manifests(id);
+    if (id != into.manifest() && !std::ranges::contains(into.more_manifests(), id))
+      into.add_more_manifests(id);
   }
   for (const records::Search& search : from.searches()) {
     const auto same = [&](const records::Search& other) {

@@ -39,7 +39,7 @@ std::string ConcealVariables(const std::string& detail) {
         std::isupper(static_cast<unsigned char>(name[0])) == 0) {
       continue;
     }
-    if (!Contains(names, name)) names.push_back(name);
+    if (!std::ranges::contains(names, name)) names.push_back(name);
     in_clear = in_clear || (!IsListedByName(name) && !word.substr(equals + 1).starts_with(kHidden));
   }
   return in_clear ? Join(names, ", ") + " changed" : detail;

@@ -88,7 +88,7 @@ Result<Strings> Admission::ForeignMounts(const v1::View& view) {
   // same. The mount tables decide.
   if (view.mounts().empty()) return Fail(Code::kNeedMounts, "send the mount table");
   Strings points = tree_.mounts()->DifferingPoints(MountTable(view.mounts()));
-  if (Contains(points, "/")) return OtherView();
+  if (std::ranges::contains(points, "/")) return OtherView();
   return points;
 }
 

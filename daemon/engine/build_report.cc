@@ -93,7 +93,7 @@ std::optional<History::Build> HistoryFor(const GraphResult& graph, const Request
 bool IsBuildFailure(const Error& error) {
   constexpr std::array kCodes = {Code::kSystem,  Code::kInvalid, Code::kToolchain,
                                  Code::kCompile, Code::kNoSpace, Code::kNoProcesses};
-  return Contains(kCodes, error.code);
+  return std::ranges::contains(kCodes, error.code);
 }
 
 }  // namespace opkiln

@@ -26,7 +26,7 @@ Strings Groups(std::string_view cgroup, std::string_view controller, const std::
     // NUMBER:CONTROLLERS:PATH, and v2 names no controller.
     line.remove_prefix(line.find(':') + 1);
     const std::string_view controllers = line.substr(0, line.find(':'));
-    const bool v1 = Contains(Split(controllers, ","), controller);
+    const bool v1 = std::ranges::contains(Split(controllers, ","), controller);
     if (v1 || controllers.empty()) path = After(line, ":");
     if (!v1) continue;
     mount = Absolute(controller, mount);

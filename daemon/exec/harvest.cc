@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "common/base/files.h"
 #include "daemon/base/secrets.h"
 #include "daemon/inputs/traced_inputs.h"
@@ -40,8 +42,7 @@ void CountBySymbols(const Action& link, records::Access& access) {
     return;
   }
   const std::string flag = "-l" + std::string(name.substr(3, name.size() - 6));
-  if (std::ranges::find(link.argv, flag, &Arg::text) != link.argv.end())
-    access.set_use(records::USE_SYMBOLS);
+  if (std::ranges::contains(link.argv, flag, &Arg::text)) access.set_use(records::USE_SYMBOLS);
 }
 
 enum class Left : uint8_t { kNothing, kAsBefore, kWritten };
@@ -60,7 +61,8 @@ std::string WhatWouldBeLost(const Action& action, const ProcessResult& process,
   for (const std::string& name : ListFolder(process.scratch.folder())) {
     // hipcc leaves empty folders in TMPDIR.
     if (rmdir(Absolute(name, process.scratch.folder()).c_str()) == 0) continue;
-    if (!Contains(action.outputs, name) && !name.ends_with(".gch")) return "it also writes " + name;
+    if (!std::ranges::contains(action.outputs, name) && !name.ends_with(".gch"))
+      return "it also writes " + name;
   }
   if (!process.report.wrote().empty()) return "it also writes " + process.report.wrote();
   if (!process.log_is_whole) return "it prints more than 1 MiB";
@@ -119,7 +121,7 @@ TracedInputs Trace(const Action& action, records::RunnerReport& report,
 // Without ptrace, only a driver's or a shell's words tell of a killed child.
 bool WasKilled(const ProcessResult& process) {
   return process.report.exit_code() != 0 && !process.report.stopped() &&
-         (process.report.killed() || Contains(Split(process.log, "\n"), "Killed") ||
+         (process.report.killed() || std::ranges::contains(Split(process.log, "\n"), "Killed") ||
           ToolSays(process.log, {"Killed signal terminated", "unable to execute command: Killed",
                                  "died due to signal 9", "terminated with signal 9"}));
 }

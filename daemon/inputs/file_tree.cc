@@ -1,5 +1,7 @@
 #include "daemon/inputs/file_tree.h"
 
+#include <algorithm>
+
 #include "common/base/files.h"
 #include "daemon/inputs/twin_headers.h"
 
@@ -258,7 +260,8 @@ void FileTree::LoadContent(NodeId id, bool symbols, WatchSet& watch_set) {
 }
 
 FileTree::Times FileTree::TimesOf(std::string_view type) {
-  if (Contains(Split("nfs nfs4 lustre gpfs beegfs ceph panfs wekafs cifs smb3", " "), type))
+  if (std::ranges::contains(Split("nfs nfs4 lustre gpfs beegfs ceph panfs wekafs cifs smb3", " "),
+                            type))
     return Times::kServer;
   return IsImageType(type) ? Times::kImage : Times::kUnknown;
 }

@@ -1,5 +1,6 @@
 #include "daemon/inputs/mounts.h"
 
+#include <algorithm>
 #include <array>
 #include <map>
 
@@ -47,7 +48,7 @@ MountTable::MountTable(std::string_view mountinfo) {
 
 bool IsImageType(std::string_view type) {
   return type.contains("squash") || type.contains("erofs") ||
-         Contains(Split("iso9660 udf cramfs romfs", " "), type);
+         std::ranges::contains(Split("iso9660 udf cramfs romfs", " "), type);
 }
 
 Strings MountTable::ImagePoints() const {

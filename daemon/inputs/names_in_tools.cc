@@ -128,7 +128,7 @@ bool MayBeTool(std::string_view path, records::Opener opener, bool with_librarie
   static const auto kCode = Split(
       ".h .hpp .cuh .tcc .hh .hxx .inl .ipp .c .cc .cpp .cxx .cu .hip .s .S .ii .o .a .bc .gch",
       " ");
-  return !Contains(kCode, name.substr(std::min(name.rfind('.'), name.size())));
+  return !std::ranges::contains(kCode, name.substr(std::min(name.rfind('.'), name.size())));
 }
 
 std::set<std::string> NamesInScript(std::string_view text, const Strings& names) {

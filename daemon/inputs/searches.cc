@@ -1,5 +1,6 @@
 #include "daemon/inputs/searches.h"
 
+#include <algorithm>
 #include <set>
 
 #include "common/base/files.h"
@@ -30,7 +31,7 @@ Strings Resolve(std::string_view variable, std::string_view name,
       const std::string path = Absolute(name, folder);
       if (!(variable == "PATH" ? fs.IsProgram(path) : fs.IsFile(path))) continue;
       const std::string match = Absolute(name, fs.RealPath(folder));
-      if (!Contains(matches, match)) matches.push_back(match);
+      if (!std::ranges::contains(matches, match)) matches.push_back(match);
       if (enough(matches)) return matches;
     }
   }
@@ -49,7 +50,7 @@ Searches FindSearches(const records::RunnerReport& report, const Environment& en
     for (const records::Access& access : report.accesses()) {
       const std::string_view name = BaseName(access.path());
       const std::string_view folder = DirName(access.path());
-      const bool on_list = Contains(folders, folder);
+      const bool on_list = std::ranges::contains(folders, folder);
       // A library that was loaded from elsewhere counts too, since a copy on LD_LIBRARY_PATH would
       // have been found first.
       if (variable == "PATH" ? !on_list : !name.contains(".so")) continue;
@@ -61,7 +62,8 @@ Searches FindSearches(const records::RunnerReport& report, const Environment& en
     for (const auto& [name, used] : touched) {
       // A wrapper may pass over itself and run the next program of its name.
       const auto has_all_used = [&](const Strings& found) {
-        return std::ranges::all_of(used, [&](const auto& match) { return Contains(found, match); });
+        return std::ranges::all_of(
+            used, [&](const auto& match) { return std::ranges::contains(found, match); });
       };
       const Strings matches = Resolve(variable, name, has_all_used, environment, fs);
       records::Search& search = *searches.Add();

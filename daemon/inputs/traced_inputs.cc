@@ -1,5 +1,7 @@
 #include "daemon/inputs/traced_inputs.h"
 
+#include <algorithm>
+
 #include "common/base/files.h"
 #include "daemon/inputs/environment_use.h"
 #include "daemon/inputs/twin_headers.h"
@@ -33,7 +35,8 @@ TracedInputs RecordInputs(const records::RunnerReport& report, const Environment
     records::Use use = access.use();
     // The files found in a search folder are inputs. The folder's existence is not, since a job may
     // add a folder of its own to PATH.
-    if (identity.is_folder() && use == records::USE_STAT && Contains(search_folders, path))
+    if (identity.is_folder() && use == records::USE_STAT &&
+        std::ranges::contains(search_folders, path))
       continue;
     if (kind == CommandKind::kPython) {
       if (path.contains("/__pycache__/")) continue;

@@ -80,7 +80,7 @@ std::optional<std::string> LostState(const Expansion& header, Action::Tool tool)
   // The header is precompiled without this macro, so the command line's definition takes effect
   // after the header and would undo the header's change to it.
   constexpr std::string_view kOpName = "TORCH_EXTENSION_NAME";
-  if (std::ranges::find(header.macros, kOpName, MacroName) != header.macros.end())
+  if (std::ranges::contains(header.macros, kOpName, MacroName))
     return "a change to " + std::string(kOpName);
   const bool gcc = tool == Action::Tool::kGcc;
   std::optional<std::string> lost = LostPragma(header, gcc);

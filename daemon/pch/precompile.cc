@@ -69,7 +69,7 @@ std::optional<PchPlan> PlanHeader(const Action& compile, const TextOf& text_of) 
 
   std::erase_if(*options, [&](const Option& option) {
     if (option.meaning == Meaning::kIncludeDir)
-      return !prefix->has_own_headers && Contains(own_dirs, option.value);
+      return !prefix->has_own_headers && std::ranges::contains(own_dirs, option.value);
     return option.meaning == Meaning::kDependencies ||
            (option.meaning == Meaning::kMacro && option.value.starts_with("TORCH_EXTENSION_NAME="));
   });
@@ -93,7 +93,8 @@ Action HeaderAction(Action::Tool tool, const Strings& command, const std::string
   // scratch folder. Without -fno-pch-timestamp, it rejects a file that was only touched, which the
   // manifest judges better. A command from a stored header has both flags already.
   for (const char* flag : {"-fmodules-embed-all-files", "-fno-pch-timestamp"}) {
-    if (tool == Action::Tool::kClang && !Contains(command, flag)) make.Add({"-Xclang", flag});
+    if (tool == Action::Tool::kClang && !std::ranges::contains(command, flag))
+      make.Add({"-Xclang", flag});
   }
   for (const char* word : {"-x", "c++-header"})
     make.argv.emplace_back(word, Arg::Type::kText, Arg::Role::kLanguage);
@@ -103,7 +104,7 @@ Action HeaderAction(Action::Tool tool, const Strings& command, const std::string
 
 Action WithRoots(Action make, const std::string& empty_folder, const ProbeContext& context) {
   std::string conda_include = Absolute("include", Get(context.environment, "CONDA_PREFIX"));
-  if (!Contains(FlagsOf(make), conda_include)) {
+  if (!std::ranges::contains(FlagsOf(make), conda_include)) {
     conda_include = empty_folder;
     // These follow the op's own flags. See HeaderAction().
     const auto added = std::ranges::find_if(
@@ -127,7 +128,7 @@ Action Preprocessing(Action action) {
 
 bool HoldsBackErrors(const Action& compile) {
   const Strings flags = FlagsOf(compile);
-  return compile.tool == Action::Tool::kGcc && Contains(flags, "-Werror") &&
+  return compile.tool == Action::Tool::kGcc && std::ranges::contains(flags, "-Werror") &&
          std::ranges::none_of(flags, [](auto& flag) { return flag.starts_with("-Wno-error"); });
 }
 

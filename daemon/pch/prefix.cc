@@ -75,8 +75,8 @@ class Scanner {
         reached = Include(line->rest, folder) || reached;
         continue;
       }
-      const bool known =
-          Contains(Split("define undef if ifdef ifndef elif else endif", " "), line->name);
+      const bool known = std::ranges::contains(
+          Split("define undef if ifdef ifndef elif else endif", " "), line->name);
       if (!known || (line->name == "endif" && depth_ == depth)) break;
       depth_ +=
           static_cast<int>(line->name.starts_with("if")) - static_cast<int>(line->name == "endif");
@@ -90,8 +90,8 @@ class Scanner {
  private:
   bool Include(const std::string& operand, const std::string& folder) {
     const std::string name = operand.substr(1, operand.size() - 2);
-    const bool whole = Contains(Split(kWholeOfTorch, " "), name);
-    if (whole || Contains(Split(kPartOfTorch, " "), name)) {
+    const bool whole = std::ranges::contains(Split(kWholeOfTorch, " "), name);
+    if (whole || std::ranges::contains(Split(kPartOfTorch, " "), name)) {
       lines_.push_back("#include <" + name + ">");
       ++torch_lines_;
       Mark();
@@ -107,7 +107,8 @@ class Scanner {
           files_ < kMaxFilesRead ? text_of_(path) : std::nullopt;
       if (text) return IncludeOwn(*text, path);
     }
-    if (!Contains(lines_, "#include " + operand)) lines_.push_back("#include " + operand);
+    if (!std::ranges::contains(lines_, "#include " + operand))
+      lines_.push_back("#include " + operand);
     return false;
   }
 

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "common/base/files.h"
 #include "daemon/base/bounded_log.h"
 #include "daemon/inputs/searches.h"
@@ -46,7 +48,8 @@ Result<Strings> ResolveCommand(std::string_view command, std::string_view origin
   }
   // ccache and sccache are dropped, since they would hide the compiler's file calls from the
   // tracer.
-  while (words.size() > 1 && Contains(Split("ccache sccache", " "), BaseName(words[0]))) {
+  while (words.size() > 1 &&
+         std::ranges::contains(Split("ccache sccache", " "), BaseName(words[0]))) {
     words.erase(words.begin());
   }
   if (words.empty())

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "common/base/files.h"
 #include "daemon/probe/compiler.h"
 #include "daemon/toolchain/packages.h"
@@ -54,7 +56,7 @@ std::unexpected<Error> Missing(const std::string& library, const std::vector<Pla
     const std::string& folder = place.folder;
     std::string shown =
         folder.starts_with('/') && fs.IsFolder(folder) ? fs.RealPath(folder) : folder;
-    if (!Contains(searched, shown)) searched.push_back(std::move(shown));
+    if (!std::ranges::contains(searched, shown)) searched.push_back(std::move(shown));
   }
   return Fail(Code::kToolchain,
               fmt::format("cannot find the library {} (-l{}). {}. Searched:\n  {}",
@@ -93,7 +95,7 @@ Result<Options> LocateLibraries(Options options, const Compiler& cxx, const Stri
     if (!place->known_to_linker) option = {Meaning::kOtherPath, "", file};
     // A stub only stands in for the driver's library while linking.
     if (place->needs_run_path && !file.ends_with(".a") && BaseName(place->folder) != "stubs" &&
-        !Contains(run_paths, place->folder)) {
+        !std::ranges::contains(run_paths, place->folder)) {
       run_paths.push_back(place->folder);
     }
   }

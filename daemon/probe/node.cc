@@ -4,6 +4,7 @@
 #include <google/protobuf/util/json_util.h>
 #include <sys/utsname.h>
 
+#include <algorithm>
 #include <fstream>
 
 #include "daemon/toolchain/cpu_models.h"
@@ -39,7 +40,8 @@ std::string LocalCpuDetails() {
       "vendor_id,cpu family,model,cache size,flags,Features,CPU implementer,CPU part,cpu", ",");
   std::string details;
   for (const std::string_view line : Split(CpuInfo(), "\n")) {
-    if (Contains(keys, Trim(line.substr(0, line.find(':'))))) details.append(line).push_back('\n');
+    if (std::ranges::contains(keys, Trim(line.substr(0, line.find(':')))))
+      details.append(line).push_back('\n');
   }
   return details;
 }

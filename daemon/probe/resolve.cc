@@ -1,5 +1,7 @@
 #include "daemon/probe/resolve.h"
 
+#include <algorithm>
+
 #include "common/base/files.h"
 #include "daemon/probe/compiler.h"
 #include "daemon/probe/gpu_setup.h"
@@ -98,7 +100,7 @@ Result<> Locate(ResolvedOp& resolved, const ProbeContext& context) {
   for (const std::string& prefix : prefixes) {
     if (context.fs.IsFolder(prefix + "/include")) {
       resolved.fallback_include_dirs.push_back(prefix + "/include");
-      if (Contains(conda, prefix)) resolved.conda_include_dir = prefix + "/include";
+      if (std::ranges::contains(conda, prefix)) resolved.conda_include_dir = prefix + "/include";
     }
     fallback_dirs.push_back(prefix + "/lib");
   }

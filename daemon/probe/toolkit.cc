@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "common/base/files.h"
 #include "daemon/inputs/searches.h"
 #include "daemon/probe/compiler.h"
@@ -94,7 +96,7 @@ void FindFolders(Toolkit& toolkit, const std::string& machine, RecordingFileSyst
     for (const std::string& name : names) {
       const std::string folder = Absolute(name, toolkit.root);
       if (!fs.IsFolder(folder)) continue;
-      if (std::string real = fs.RealPath(folder); !Contains(folders, real)) {
+      if (std::string real = fs.RealPath(folder); !std::ranges::contains(folders, real)) {
         folders.push_back(std::move(real));
       }
     }

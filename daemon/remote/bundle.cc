@@ -67,7 +67,8 @@ Result<v1::Result> ExportBundle(const v1::ExportRequest& request, const Keyring&
         // Runs are exported oldest first, so that the import restores their order. Any of them may
         // be the one in use.
         for (const records::Run& run : std::views::reverse(record.runs())) {
-          const bool by_name = Contains(request.names(), record.op()) && !run.key().empty();
+          const bool by_name =
+              std::ranges::contains(request.names(), record.op()) && !run.key().empty();
           if (!(by_name || wanted.contains(run.key())) || !may_export(run) ||
               !pins.emplace_back(store.blobs().Use(run.output())))
             continue;

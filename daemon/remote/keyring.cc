@@ -47,7 +47,7 @@ Result<bool> Create(const std::string& path) {
   TRY(ReplaceFile(staged, {text, size}, 0600));
   // Unlike rename, link fails where another node came first, also on NFS.
   const Result<bool> linked = link(staged.c_str(), path.c_str()) == 0 ? Result<bool>(true)
-                              : errno == EEXIST                       ? Result<bool>(false)
+                              : errno == EEXIST ? Result<bool>(false)
                                                 : FailErrno("cannot create " + path);
   unlink(staged.c_str());
   return linked;

@@ -1,6 +1,7 @@
 #ifndef OPKILN_DAEMON_REMOTE_KEYRING_H_
 #define OPKILN_DAEMON_REMOTE_KEYRING_H_
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -24,7 +25,9 @@ class Keyring {
   // Returns the files that a `trusted` list names.
   static Strings FilesIn(std::string_view trusted);
 
-  bool Trusts(const std::string& public_key) const { return Contains(trusted_, public_key); }
+  bool Trusts(const std::string& public_key) const {
+    return std::ranges::contains(trusted_, public_key);
+  }
   // Whether Load() created the signing key.
   bool is_new() const { return is_new_; }
   // In hexadecimal.

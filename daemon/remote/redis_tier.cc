@@ -193,7 +193,8 @@ Result<RedisAddress> ParseRedisUrl(std::string_view text) {
   const std::string path = url ? url->path() : "";
   const std::string database = path.substr(std::min<size_t>(1, path.size()));
   if (!url || url->host().empty() || url->has_query() || url->has_fragment() ||
-      !Contains(Split("redis rediss valkey valkeys", " "), std::string(url->scheme())) ||
+      !std::ranges::contains(Split("redis rediss valkey valkeys", " "),
+                             std::string(url->scheme())) ||
       (!database.empty() && !ParseInteger<unsigned>(database)) ||
       (url->has_port() && !ParseInteger<uint16_t>(std::string(url->port())))) {
     return Fail(Code::kInvalid,

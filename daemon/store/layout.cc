@@ -26,7 +26,7 @@ bool IsLogName(std::string_view name) {
 bool IsStorePath(std::string_view path, std::string_view store) {
   if (!IsWithin(path, store)) return false;
   const auto names = Split(path.substr(store.size()), "/");
-  return names.empty() || (HoldsNamedFiles(names[0]) && !Contains(names, "..") &&
+  return names.empty() || (HoldsNamedFiles(names[0]) && !std::ranges::contains(names, "..") &&
                            (names.size() == 1 || IsStoreName(names[1])));
 }
 

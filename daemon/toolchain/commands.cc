@@ -1,5 +1,6 @@
 #include "daemon/toolchain/commands.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "common/base/files.h"
@@ -35,12 +36,13 @@ std::string Mirrored(const std::string& path, const ResolvedOp& resolved) {
 }
 
 bool Defines(const Options& options, std::string_view macro) {
-  return Contains(ValuesOf(options, Meaning::kMacro), macro);
+  return std::ranges::contains(ValuesOf(options, Meaning::kMacro), macro);
 }
 
 bool AsksForOpenMp(const Options& options) {
-  return std::ranges::any_of(
-      options, [](const Option& option) { return Contains(HostFlags(option), "-fopenmp"); });
+  return std::ranges::any_of(options, [](const Option& option) {
+    return std::ranges::contains(HostFlags(option), "-fopenmp");
+  });
 }
 
 // Returns the macros that every compiler gets ahead of the op's own flags.
@@ -113,7 +115,7 @@ void UseCxx(Action& action, const ResolvedOp& resolved, Language language) {
   std::erase_if(options, [&](const Option& option) {
     return option.meaning == Meaning::kStandard && IsCxxStandard(option) == as_c;
   });
-  if (!Contains(Render(options), "-fPIC")) action.Add({"-fPIC"});
+  if (!std::ranges::contains(Render(options), "-fPIC")) action.Add({"-fPIC"});
   if (resolved.cxx.family == Compiler::Family::kGcc) action.Add({kKeepHeaderPaths});
   AddOptions(action, options, resolved);
 }
@@ -219,7 +221,8 @@ Action PlanLink(const ResolvedOp& resolved, const std::vector<records::Blob>& ob
   }
   const Strings flags = Render(ReplaceNative(resolved.link_options, Dialect::kGnu,
                                              resolved.cxx_native, /*add_macro=*/false));
-  if (!resolved.op.executable() && !Contains(flags, "-shared")) action.Add({"-shared"});
+  if (!resolved.op.executable() && !std::ranges::contains(flags, "-shared"))
+    action.Add({"-shared"});
   // Without -fopenmp, an op that uses OpenMP links and then fails to load.
   if (!resolved.from_torch_call &&
       (AsksForOpenMp(resolved.cxx_options) || AsksForOpenMp(resolved.gpu_options))) {

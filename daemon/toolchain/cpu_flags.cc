@@ -1,5 +1,6 @@
 #include "daemon/toolchain/cpu_flags.h"
 
+#include <algorithm>
 #include <array>
 #include <span>
 
@@ -66,7 +67,9 @@ CpuFlags ForX86(const v1::Cpu& cpu, const Accepts& accepts) {
   const std::string name(model.name);
   const Strings implied = FeaturesOf(model);
   const Strings maybe_implied = ImpliedBy(model);
-  const auto has = [&](std::string_view feature) { return Contains(cpu.features(), feature); };
+  const auto has = [&](std::string_view feature) {
+    return std::ranges::contains(cpu.features(), feature);
+  };
   const auto switches = [&](const Features& features) {
     Strings flags;
     for (const CpuFeature* feature : features) {
@@ -74,14 +77,17 @@ CpuFlags ForX86(const v1::Cpu& cpu, const Accepts& accepts) {
     }
     return flags;
   };
-  const Features added =
-      Supported(OptionalFeatures(
-                    cpu, [&](auto feature) { return has(feature) && !Contains(implied, feature); }),
-                switches, accepts);
+  const Features added = Supported(
+      OptionalFeatures(
+          cpu,
+          [&](auto feature) { return has(feature) && !std::ranges::contains(implied, feature); }),
+      switches, accepts);
   // A hypervisor may hide features of the model, which then have to be turned off.
   const Features hidden = Supported(
-      OptionalFeatures(
-          cpu, [&](auto feature) { return !has(feature) && Contains(maybe_implied, feature); }),
+      OptionalFeatures(cpu,
+                       [&](auto feature) {
+                         return !has(feature) && std::ranges::contains(maybe_implied, feature);
+                       }),
       switches, accepts);
 
   CpuFlags flags{.arch = {"-march=" + name},
@@ -96,7 +102,9 @@ CpuFlags ForX86(const v1::Cpu& cpu, const Accepts& accepts) {
 // The flags are built from the features and not from the model, since one Arm core is sold with
 // different sets of them.
 CpuFlags ForArm(const v1::Cpu& cpu, const Accepts& accepts) {
-  const auto has = [&](std::string_view feature) { return Contains(cpu.features(), feature); };
+  const auto has = [&](std::string_view feature) {
+    return std::ranges::contains(cpu.features(), feature);
+  };
   const bool v8_2 = has("dcpop") && has("atomics") && has("asimdrdm") && has("crc32");
   const auto arch = [&](const Features& features) {
     std::string flag = v8_2 ? "-march=armv8.2-a" : "-march=armv8-a";
@@ -145,9 +153,9 @@ Options ToHost(const Strings& flags, Dialect dialect, const std::string& forward
 void AgreeOnMacro(Options& options, const Strings& host_flags, const CpuFlags& cpu,
                   bool add_macro) {
   const auto available = [&](const SimdMacro& macro) {
-    return (macro.feature.empty() || Contains(cpu.features, macro.feature)) &&
+    return (macro.feature.empty() || std::ranges::contains(cpu.features, macro.feature)) &&
            std::ranges::none_of(Split(macro.turned_off_by, " "),
-                                [&](auto flag) { return Contains(host_flags, flag); });
+                                [&](auto flag) { return std::ranges::contains(host_flags, flag); });
   };
   const std::string best(std::ranges::find_if(kSimdMacros, available)->name);
   for (Option& option : options) {
@@ -209,7 +217,8 @@ Options ReplaceNative(Options options, Dialect dialect, const CpuFlags& cpu, boo
   Strings arch_flags = cpu.arch;
   // On Arm, modifiers may follow, as in native+nosve.
   const std::string modifiers = last->substr(std::min(last->find('+'), last->size()));
-  if (!arch_flags.empty() && Contains(cpu.features, "asimd")) arch_flags[0] += modifiers;
+  if (!arch_flags.empty() && std::ranges::contains(cpu.features, "asimd"))
+    arch_flags[0] += modifiers;
   Append(host_flags, Split(modifiers, "+"));
   const Options arch = ToHost(arch_flags, dialect, forwarder);
   // The CPU's flags go first, so that the user's own -m switches win, as they do over `native`.

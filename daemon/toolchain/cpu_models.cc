@@ -1,5 +1,6 @@
 #include "daemon/toolchain/cpu_models.h"
 
+#include <algorithm>
 #include <array>
 
 namespace opkiln {
@@ -143,7 +144,7 @@ bool Fits(const CpuModel& model, const v1::Cpu& cpu, std::string_view cpuinfo) {
   if (!model.vendor.empty() && model.vendor != cpu.vendor()) return false;
   return std::ranges::all_of(Split(model.marks, " "), [&](std::string_view mark) {
     if (model.machine == kArm) return Field(cpuinfo, "CPU part") == mark;
-    if (model.machine == kX86) return Contains(cpu.features(), mark);
+    if (model.machine == kX86) return std::ranges::contains(cpu.features(), mark);
     // The kernel writes "POWER10" and "Power11".
     const std::string_view name = Field(cpuinfo, "cpu");
     return name.size() > 5 && name.substr(5).starts_with(mark.substr(5));
@@ -172,7 +173,7 @@ Strings FeaturesOf(const CpuModel& model) {
 Strings ImpliedBy(const CpuModel& model) {
   Strings features = FeaturesOf(model);
   // g++ 12.2 credits Sapphire Rapids with an extension that it does not have.
-  if (Contains(features, "amx_tile")) features.emplace_back("avx512_vp2intersect");
+  if (std::ranges::contains(features, "amx_tile")) features.emplace_back("avx512_vp2intersect");
   return features;
 }
 
@@ -201,7 +202,7 @@ v1::Cpu IdentifyCpu(std::string_view machine, std::string_view cpuinfo) {
   const auto listed = Split(
       machine == kPower ? "vsx" : Field(cpuinfo, machine == kArm ? "Features" : "flags"), " ");
   for (const CpuFeature& feature : kFeatures) {
-    if (feature.machine == machine && Contains(listed, feature.name)) {
+    if (feature.machine == machine && std::ranges::contains(listed, feature.name)) {
       cpu.add_features(std::string(feature.name));
     }
   }

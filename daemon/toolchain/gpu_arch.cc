@@ -1,5 +1,6 @@
 #include "daemon/toolchain/gpu_arch.h"
 
+#include <algorithm>
 #include <array>
 #include <map>
 
@@ -74,7 +75,7 @@ void AddAll(const std::vector<CudaArch>& archs, bool major_only, CudaCodes& code
 int CurrentNumber(CudaArch arch) { return arch.number == 101 ? 110 : arch.number; }
 
 bool IsTegra(CudaArch arch) {
-  return Contains(std::array{53, 62, 72, 87, 110}, CurrentNumber(arch));
+  return std::ranges::contains(std::array{53, 62, 72, 87, 110}, CurrentNumber(arch));
 }
 
 }  // namespace

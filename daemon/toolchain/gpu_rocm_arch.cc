@@ -71,7 +71,7 @@ Strings WithGfxOverrides(Strings gpus, const Environment& environment, Strings& 
     for (std::string& gpu : gpus) {
       if (RocmProcessor(gpu) == *processor) continue;
       const std::string note = fmt::format("{} makes {} run as {}", kOverride, gpu, *processor);
-      if (!Contains(notes, note)) notes.push_back(note);
+      if (!std::ranges::contains(notes, note)) notes.push_back(note);
       gpu = *processor;
     }
   }
@@ -80,7 +80,7 @@ Strings WithGfxOverrides(Strings gpus, const Environment& environment, Strings& 
   for (const auto& [name, value] : environment) {
     const bool is_for_one = name.starts_with(kOverride) && name != kOverride;
     const auto processor = is_for_one ? ProcessorOfVersion(value) : std::nullopt;
-    if (!processor || Contains(gpus, *processor)) continue;
+    if (!processor || std::ranges::contains(gpus, *processor)) continue;
     notes.push_back(fmt::format("{} makes a GPU run as {}", name, *processor));
     gpus.push_back(*processor);
   }

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <set>
 
 #include "daemon/toolchain/gpu_rocm_arch.h"
@@ -30,7 +31,7 @@ bool ToolkitKnows(const CudaChoice& choice, CudaArch arch) {
   // `nvcc --list-gpu-code` leaves out the architectures with a suffix, such as sm_90a.
   if (arch.suffix == 'a' && arch.number < 90) return false;
   if (arch.suffix == 'f' && (arch.number < 100 || choice.toolkit < Version("12.9"))) return false;
-  return Contains(choice.toolkit_archs, CudaArch{arch.number});
+  return std::ranges::contains(choice.toolkit_archs, CudaArch{arch.number});
 }
 
 bool MeetsMinimum(const CudaChoice& choice, CudaArch arch) {
@@ -238,7 +239,7 @@ Result<Strings> ChooseRocmArchs(const RocmChoice& choice, Strings& notes) {
     const auto runs = [&](const auto& arch) { return RocmCodeRunsOn(arch, gpu); };
     return std::ranges::any_of(pick, runs) ? pick : std::set<std::string>();
   };
-  if (Contains(choice.listed, "native")) {
+  if (std::ranges::contains(choice.listed, "native")) {
     // hipcc refuses a processor that is named both with and without a feature.
     for (const std::string& gpu : gpus) {
       const auto is_own = [&](const auto& arch) { return !IsPortableRocmTarget(arch); };

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <set>
 
 #include "common/base/files.h"
@@ -88,7 +89,8 @@ Language LanguageOf(std::string_view path) {
   if (extension == ".c") return Language::kC;
   if (extension == ".cu" || extension == ".cuh") return Language::kCuda;
   if (extension == ".hip") return Language::kHip;
-  return Contains(Split(".cpp .cc .cxx .c++ .cp .C .CPP .ii .S .s .sx", " "), extension)
+  return std::ranges::contains(Split(".cpp .cc .cxx .c++ .cp .C .CPP .ii .S .s .sx", " "),
+                               extension)
              ? Language::kCxx
              : Language::kUnknown;
 }

@@ -221,8 +221,8 @@ bool IsRelativePath(const Option& option) {
   constexpr std::array kPaths = {Meaning::kIncludeDir, Meaning::kSystemIncludeDir,
                                  Meaning::kLibraryDir, Meaning::kOtherPath};
   // A leading '=' or '$SYSROOT' stands for the sysroot, and -I- names no folder.
-  return Contains(kPaths, option.meaning) && !option.value.empty() && option.value != "-" &&
-         !std::string_view("/=\"").contains(option.value[0]) &&
+  return std::ranges::contains(kPaths, option.meaning) && !option.value.empty() &&
+         option.value != "-" && !std::string_view("/=\"").contains(option.value[0]) &&
          !option.value.starts_with("$SYSROOT");
 }
 

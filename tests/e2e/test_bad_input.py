@@ -64,7 +64,7 @@ def test_other_ops_are_built_when_one_fails(node, tmp):
     assert value_of(json.loads(done.stdout)["path"]) == 1
 
 
-@pytest.mark.parametrize("compiler", ["g++", "clang++-19"])
+@pytest.mark.parametrize("compiler", ["g++", "g++-16", "clang++-22"])
 def test_a_missing_header_names_the_places_and_the_package(node, op, compiler):
     op.set_body("#include <cudnn_missing.h>")
     op.set(include_dirs=["inc"])

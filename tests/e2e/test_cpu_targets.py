@@ -28,7 +28,7 @@ def op(tmp):
     return Op(tmp / "op", SIMD, cxx_flags=["-O3", "-march=native"])
 
 
-@pytest.mark.parametrize("compiler", ["g++", "g++-11", "clang++-19"])
+@pytest.mark.parametrize("compiler", ["g++", "g++-11", "g++-16", "clang++-22"])
 def test_the_macro_and_the_flags_agree_on_this_cpu(node, op, compiler):
     node.env["CXX"] = compiler
     features = json.loads(node.opkiln("fingerprint").stdout)["cpu"]["features"]
@@ -48,7 +48,7 @@ def test_a_compiler_older_than_the_cpu_steps_down(node, op):
         ("power9", "powerpc64le-linux-gnu", ["qemu-ppc64le", "-cpu", "power9"], 9, None),
         ("neoverse-n1", "aarch64-linux-gnu", ["qemu-aarch64", "-cpu", "neoverse-n1"], 2, None),
         ("neoverse-v2", "aarch64-linux-gnu", ["qemu-aarch64", "-cpu", "max"], 3, None),
-        ("neoverse-v1", "aarch64-linux-gnu", ["qemu-aarch64", "-cpu", "max"], 3, "clang++-19"),
+        ("neoverse-v1", "aarch64-linux-gnu", ["qemu-aarch64", "-cpu", "max"], 3, "clang++-22"),
         ("haswell", "x86_64-linux-gnu", ["qemu-x86_64", "-cpu", "Haswell"], 256, None),
     ],
 )

@@ -56,7 +56,7 @@ FLAGS = [
 # Each of these makes the call run plainly, so they are drawn less often.
 RARE_FLAGS = {
     "g++": [["-fopt-info-all=notes.txt"], ["-fstack-usage"], ["-aux-info", "aux"], ["-Wa,-al"]],
-    "clang++-19": [
+    "clang++": [
         ["-fsave-optimization-record"],
         ["-fstack-usage"],
         ["--serialize-diagnostics", "d"],
@@ -87,14 +87,14 @@ WRAPPERS = [
 
 def draw(rng, tmp):
     """Returns a source, a command and its variables."""
-    name = rng.choice(["g++", "clang++-19"])
+    name = rng.choice(["g++", "g++-16", "clang++-22"])
     wrapper = rng.randrange(len(WRAPPERS))
     compiler = name
     if WRAPPERS[wrapper]:
         compiler = script(tmp / f"bin/{wrapper}/{name}", WRAPPERS[wrapper].format(name))
     flags = rng.sample(FLAGS, rng.randint(0, 4))
     if rng.random() < 0.15:
-        flags.append(rng.choice(RARE_FLAGS[name]))
+        flags.append(rng.choice(RARE_FLAGS[name.partition("-")[0]]))
     env = {"SOURCE_DATE_EPOCH": "1000"}
     for variables in rng.sample(VARIABLES, rng.randint(0, 2)):
         env.update(variables)

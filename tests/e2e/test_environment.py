@@ -86,7 +86,7 @@ def test_a_variable_that_a_wrapper_reads_counts_and_no_other_does(node, tmp, kin
 
 
 @pytest.mark.parametrize("prefix", [[], [TOOLS / "deny_ptrace"]], ids=["ptrace", "without ptrace"])
-@pytest.mark.parametrize("compiler", ["g++", "clang++-19"])
+@pytest.mark.parametrize("compiler", ["g++", "g++-16", "clang++-22"])
 def test_a_word_in_included_code_or_in_a_compilers_tables_is_no_variable(
     node, tmp, compiler, prefix
 ):
@@ -165,7 +165,7 @@ def test_the_tier_keeps_builds_with_other_variables_apart(make_node, tmp):
 
 def test_nvcc_gets_its_host_compiler_from_its_variable(node, tmp):
     write(tmp / "k.cu", '#ifdef __clang__\nconst char* host = "by clang";\n#endif\n')
-    for env in ({}, {"NVCC_CCBIN": "clang++-19"}, {}):
+    for env in ({}, {"NVCC_CCBIN": "clang++-22"}, {}):
         node.opkiln("cc", PIP_CUDA / "bin/nvcc", "-c", "k.cu", cwd=tmp, env=env)
         assert (b"by clang" in (tmp / "k.o").read_bytes()) == bool(env)
     assert node.compiles() == 2

@@ -6,6 +6,7 @@ be those of the plain compiler. Each also says which compilers must still use th
 
 import hashlib
 import os
+import re
 import sysconfig
 from dataclasses import dataclass, field
 
@@ -235,8 +236,8 @@ DIAGNOSTICS = {
 OF_ONE_COMPILER = {
     "-fopt-info": ("g++", Case(GCC, CODE, USE_CODE, "-O2 -fopt-info")),
     "-frecord-gcc-switches": ("g++", Case(GCC, CODE, USE_CODE, "-frecord-gcc-switches")),
-    "-Rpass": ("clang++-19", Case(NONE, CODE, USE_CODE, "-O2 -Rpass=inline")),
-    "colours and no warning": ("clang++-19", Case(CLANG, CODE, USE_CODE, "-fcolor-diagnostics")),
+    "-Rpass": ("clang++-22", Case(NONE, CODE, USE_CODE, "-O2 -Rpass=inline")),
+    "colours and no warning": ("clang++-22", Case(CLANG, CODE, USE_CODE, "-fcolor-diagnostics")),
 }
 
 
@@ -252,6 +253,15 @@ def lay_out(tmp, case):
     files = {"torch/extension.h": f"#pragma once\n{case.torch}\n", **case.files}
     for name, text in files.items():
         write(tmp / ("" if name.startswith("src/") else "include") / name, text)
+
+
+def without_wrapper(node, compiler):
+    """GCC 16 may be installed behind a script, through which the launcher uses no header."""
+    if compiler != "g++-16":
+        return [compiler]
+    done = run(compiler, "-print-sysroot", env=node.environment())
+    driver = re.search("COLLECT_GCC=(.*)", run(compiler, "-v", env=node.environment()).stderr)[1]
+    return [driver, f"--sysroot={done.stdout.strip() or '/'}"]
 
 
 def compare(node, tmp, command, ahead, rest, after_header=lambda: None):
@@ -282,15 +292,19 @@ def compare(node, tmp, command, ahead, rest, after_header=lambda: None):
 @pytest.mark.parametrize(
     ("compiler", "case"),
     [
-        *each({**PREPROCESSOR, **CODE_GENERATION}, "g++", "clang++-19"),
+        *each({**PREPROCESSOR, **CODE_GENERATION}, "g++", "g++-16", "clang++-22"),
         # g++ 12 shortens include chains, and g++ 11 does not.
-        *each(DIAGNOSTICS, "g++-11", "g++", "clang++-19"),
+        *each(DIAGNOSTICS, "g++-11", "g++", "g++-16", "clang++-22"),
         *(pytest.param(*row, id=name) for name, row in OF_ONE_COMPILER.items()),
     ],
 )
 def test_a_header_changes_nothing_that_the_compiler_writes(node, tmp, compiler, case):
     lay_out(tmp, case)
-    command = [compiler, f"-I{tmp}/include", *case.flags.format(tmp=tmp).split()]
+    command = [
+        *without_wrapper(node, compiler),
+        f"-I{tmp}/include",
+        *case.flags.format(tmp=tmp).split(),
+    ]
 
     def touch():
         if case.touch:
@@ -300,7 +314,7 @@ def test_a_header_changes_nothing_that_the_compiler_writes(node, tmp, compiler, 
     assert uses(node) == any(compiler.startswith(name) for name in case.served)
 
 
-@pytest.mark.parametrize("compiler", ["g++", "clang++-19"])
+@pytest.mark.parametrize("compiler", ["g++", "clang++-22"])
 def test_an_op_keeps_its_header_with_debug_information_and_a_deprecated_call(node, tmp, compiler):
     node.env["CXX"] = compiler
     lay_out(tmp, Case(BOTH, "const int a = __COUNTER__;\n[[deprecated]] inline void old() {}"))
@@ -315,7 +329,7 @@ def test_an_op_keeps_its_header_with_debug_information_and_a_deprecated_call(nod
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    "command", ["g++ -O2 -g1 -Wall", "g++ -g -Wall", "clang++-19 -O2 -g1 -Wall"]
+    "command", ["g++ -O2 -g1 -Wall", "g++ -g -Wall", "clang++-22 -O2 -g1 -Wall"]
 )
 def test_real_torch_keeps_its_header_under_the_flags_of_a_setup_py(node, tmp, command):
     torch = SITE / "torch/include"

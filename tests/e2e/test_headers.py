@@ -22,7 +22,7 @@ template <typename T> T scaled(T x) { return std::vector<T>(3, x).back() * SCALE
 INCLUDE = "#include <torch/extension.h>\n"
 
 
-@pytest.fixture(params=["g++", "clang++-19"])
+@pytest.fixture(params=["g++", "g++-16", "clang++-22"])
 def torch_op(request, node, tmp):
     node.env["CXX"] = request.param
     write(tmp / "torch/torch/extension.h", TORCH)
@@ -250,9 +250,10 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("twice", &twice); }
 @pytest.mark.parametrize(
     ("compiler", "flags"),
     [
-        ("g++", []),
+        ("g++-16", []),
+        pytest.param("g++", [], marks=pytest.mark.full),
         pytest.param("g++", ["-O3", "-g"], marks=pytest.mark.full),
-        pytest.param("clang++-19", ["-O2", "-g"], marks=pytest.mark.full),
+        pytest.param("clang++-22", ["-O2", "-g"], marks=pytest.mark.full),
     ],
 )
 def test_real_torch_gives_the_machine_code_of_torchs_own_builder(node, tmp, compiler, flags):

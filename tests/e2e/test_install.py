@@ -121,7 +121,7 @@ def test_a_program_links_the_installed_client_library(node, op, tmp):
     run("cmake", "--install", BUILD, "--prefix", tmp / "prefix")
     write(
         tmp / "user/CMakeLists.txt",
-        "cmake_minimum_required(VERSION 3.22)\nproject(user CXX)\nfind_package(opkiln REQUIRED)\n"
+        "cmake_minimum_required(VERSION 4.4)\nproject(user CXX)\nfind_package(opkiln REQUIRED)\n"
         "add_executable(user main.cc)\ntarget_link_libraries(user opkiln::client)\n",
     )
     write(

@@ -18,7 +18,7 @@ def files_of(folder):
     return {path.name: (path.read_bytes(), path.stat().st_mode) for path in folder.iterdir()}
 
 
-@pytest.mark.parametrize("compiler", ["g++", "clang++-19"])
+@pytest.mark.parametrize("compiler", ["g++", "g++-16", "clang++-22"])
 @pytest.mark.parametrize(
     "outputs",
     [["-o", "out/a b.o", "-MD"], ["-MMD", "-MP", "-MF", "out/deps", "-MT", "t", "-o", "out/x.o"]],
@@ -124,7 +124,7 @@ def test_cmake_builds_cxx_and_cuda_through_it(node, tmp):
     write(tmp / "src/k.cu", "__global__ void k() {}")
     write(
         tmp / "src/CMakeLists.txt",
-        "cmake_minimum_required(VERSION 3.22)\nproject(p CXX CUDA)\nadd_library(a SHARED a.cpp)\nadd_library(k OBJECT k.cu)\n",
+        "cmake_minimum_required(VERSION 4.4)\nproject(p CXX CUDA)\nadd_library(a SHARED a.cpp)\nadd_library(k OBJECT k.cu)\n",
     )
     options = [
         f"-DCMAKE_{language}_COMPILER_LAUNCHER={node.program};cc" for language in ("CXX", "CUDA")

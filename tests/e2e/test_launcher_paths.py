@@ -31,7 +31,7 @@ def effects(node, folder, command, launcher):
     return done.stdout, done.stderr, files
 
 
-@pytest.mark.parametrize("compiler", ["g++", "clang++-19"])
+@pytest.mark.parametrize("compiler", ["g++", "g++-16", "clang++-22"])
 @pytest.mark.parametrize(
     ("text", "root", "flags", "hits"),
     [
@@ -86,7 +86,7 @@ def test_a_prefix_map_that_leaves_a_part_of_a_root_gives_that_part(node, tmp, ne
 def test_a_flag_that_hashes_the_path_pins_it(node, tmp):
     for folder in (tmp / "first", tmp / "second"):
         project(folder, "static int f() { return 1; }\nint g() { return f(); }\n")
-        command = ["clang++-19", "-funique-internal-linkage-names", "-c", folder / "src/a.cpp"]
+        command = ["clang++-22", "-funique-internal-linkage-names", "-c", folder / "src/a.cpp"]
         served = effects(node, folder, command, [node.program, "cc"])
         assert served == effects(node, folder, command, [])
 
@@ -113,7 +113,7 @@ TEMPORARY = [
     ("compiler", "folders"),
     [
         ("g++ -g", TEMPORARY[0]),
-        ("clang++-19 -g", TEMPORARY[1]),
+        ("clang++-22 -g", TEMPORARY[1]),
         (f"{PIP_CUDA}/bin/nvcc -x cu -g", TEMPORARY[2]),
         (f"{PIP_CUDA}/bin/nvcc -x cu -lineinfo -MP", TEMPORARY[1]),
         (f"{PIP_CUDA}/bin/nvcc -lineinfo", TEMPORARY[0]),

@@ -9,7 +9,7 @@ import pytest
 from tests.e2e.test_headers import INCLUDE, TORCH, uses, warm
 from tests.harness import PIP_CUDA, Op, answer_of, run, script, value_of, wait_for, write
 
-COMPILERS = ["g++", "clang++-19"]
+COMPILERS = ["g++", "g++-16", "clang++-22"]
 
 
 def copy(op, folder):
@@ -29,7 +29,8 @@ def why(node, name="op"):
     ("source", "keys", "env"),
     [
         ("op.cc", {}, {"CXX": "g++"}),
-        ("op.cc", {}, {"CXX": "clang++-19"}),
+        ("op.cc", {}, {"CXX": "g++-16"}),
+        ("op.cc", {}, {"CXX": "clang++-22"}),
         ("op.cu", {}, {"TORCH_CUDA_ARCH_LIST": "8.0"}),
         ("op.cu", {"backend": "rocm"}, {"PYTORCH_ROCM_ARCH": "gfx90a"}),
     ],

@@ -10,7 +10,8 @@ from tests.harness import PIP_CUDA, TOOLS, Op, run, script, write
 
 TOOLCHAINS = {
     "g++": ("op.cc", [], {}),
-    "clang": ("op.cc", [], {"CXX": "clang++-19"}),
+    "g++-16": ("op.cc", [], {"CXX": "g++-16"}),
+    "clang": ("op.cc", [], {"CXX": "clang++-22"}),
     "nvcc": ("op.cu", ["--gpu", "sm_80"], {}),
     "hipcc": ("op.hip", ["--gpu", "gfx90a"], {}),
 }
@@ -139,7 +140,9 @@ def test_incbin(story):
 
 
 def test_the_real_compiler_behind_a_wrapper(story, tmp):
-    real = {"g++": "g++", "clang": "clang++-19", "nvcc": PIP_CUDA / "bin/nvcc", "hipcc": "hipcc"}
+    real = {"clang": "clang++-22", "nvcc": PIP_CUDA / "bin/nvcc"}.get(
+        story.toolchain, story.toolchain
+    )
     inner = tmp / "inner"
     outer = script(tmp / "outer", f'exec {inner} "$@"')
     story.node.env["CXX" if story.args == [] else "PYTORCH_NVCC"] = outer
@@ -151,7 +154,7 @@ def test_the_real_compiler_behind_a_wrapper(story, tmp):
         script(outer, f'unset ROCM_PATH; exec {inner} "$@"')
     story.op.set_body("")
     for value in (1, 2):
-        script(inner, f'exec {real[story.toolchain]} -DVALUE={value} "$@"')
+        script(inner, f'exec {real} -DVALUE={value} "$@"')
         story.expect(value)
 
 
@@ -274,7 +277,7 @@ def test_too_few_watches(plain, watches):
     assert plain.node.status()["unwatched_checks"] > 0
 
 
-@pytest.mark.parametrize("compiler", ["g++", "clang++-19"])
+@pytest.mark.parametrize("compiler", ["g++", "clang++-22"])
 def test_the_times_and_links_of_equal_headers_decide_what_pragma_once_skips(plain, tmp, compiler):
     plain.node.env["CXX"] = compiler
     plain.op.set_body('const int VALUE = 0\n#include "include/cuda/a.h"\n#include "b.h"\n;')
@@ -289,7 +292,7 @@ def test_the_times_and_links_of_equal_headers_decide_what_pragma_once_skips(plai
     plain.expect(1 if compiler == "g++" else 2)
     os.utime(second, (2000, 2000))
     plain.expect(2)
-    assert f"equal headers {first} and {second}" in plain.node.opkiln("why", "op").stdout
+    assert f"links of the equal headers {second}" in plain.node.opkiln("why", "op").stdout
     # Another checkout hits if its twins relate in the same way.
     plain.op = shutil.copytree(plain.folder, tmp / "copy")
     os.utime(tmp / "copy/b.h", (3000, 3000))

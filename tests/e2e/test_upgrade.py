@@ -45,7 +45,7 @@ JOB = {"USER": "me", "LANG": "C.UTF-8", "TERM": "xterm", "SLURM_JOB_ID": 7, "RAN
     ("source", "env", "args"),
     [
         ("op.cc", {}, []),
-        ("op.cc", {"CXX": "clang++-19"}, []),
+        ("op.cc", {"CXX": "clang++-22"}, []),
         ("op.cc", {"SPACK_ENV": "/spack"}, ["--cpu", "haswell"]),
         ("op.cu", {}, ["--gpu", "sm_80"]),
     ],
@@ -176,7 +176,7 @@ def test_an_op_that_clang_built_with_a_precompiled_header_is_built_again(node, t
     write(tmp / "torch/torch/extension.h", TORCH + "const int first = __COUNTER__;\n")
     write(tmp / "torch/torch/detail.h", "#define DETAIL 1\n")
     op = Op(tmp / "op", INCLUDE + "#define VALUE __COUNTER__", cxx_flags=[f"-isystem{tmp}/torch"])
-    node.env["CXX"] = "clang++-19"
+    node.env["CXX"] = "clang++-22"
     with released(node):
         node.opkiln("warm", op)
         assert node.value(op) == 0

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <set>
 
 #include "common/base/process.h"
@@ -86,8 +87,8 @@ TEST(Cpu, AnOlderCompilerGetsAnOlderNameAndTheFeaturesThatItKnows) {
   EXPECT_THAT(flags.arch, ElementsAre("-march=skylake-avx512", "-mavx512vnni"));
   EXPECT_THAT(FlagsForCpu(Must(CpuByName("power11")), Refusing("power11 power10")).arch,
               ElementsAre("-mcpu=power9"));
-  EXPECT_FALSE(
-      Contains(FlagsForCpu(Must(CpuByName("neoverse-v1")), Refusing("sve")).features, "sve"));
+  EXPECT_FALSE(std::ranges::contains(
+      FlagsForCpu(Must(CpuByName("neoverse-v1")), Refusing("sve")).features, "sve"));
 }
 
 TEST(Cpu, WhatAHypervisorHidesIsTurnedOff) {
@@ -99,12 +100,12 @@ TEST(Cpu, WhatAHypervisorHidesIsTurnedOff) {
 // A name that turned on more than the table says could use what the CPU lacks.
 TEST(Cpu, TheTableAgreesWithRealCompilers) {
   int compared = 0;
-  for (const char* compiler : {"/usr/bin/g++", "/usr/bin/clang++-19"}) {
+  for (const char* compiler : {"/usr/bin/g++", "g++", "clang++-22"}) {
     for (const CpuModel& model : CpuModels()) {
       if (model.machine != LocalCpu().machine() || model.machine != "x86_64") continue;
       const Finished macros =
-          Must(RunCommand({.argv = {compiler, "-march=" + std::string(model.name), "-xc++", "-E",
-                                    "-dM", "/dev/null"},
+          Must(RunCommand({.argv = {"/usr/bin/env", compiler, "-march=" + std::string(model.name),
+                                    "-xc++", "-E", "-dM", "/dev/null"},
                            .environment = Assignments(ProcessEnvironment())}));
       if (macros.status != 0) continue;
       ++compared;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <random>
 
 #include "daemon/toolchain/commands.h"
@@ -157,7 +158,7 @@ TEST_F(PlanProperty, EachGpuGetsCodeThatRunsOnIt) {
       EXPECT_TRUE(std::ranges::any_of(codes, [&](auto& code) { return code.RunsOn(gpu); })) << list;
     }
     for (const CudaCode& code : codes)
-      EXPECT_TRUE(Contains(archs, CudaArch{code.arch.number})) << list;
+      EXPECT_TRUE(std::ranges::contains(archs, CudaArch{code.arch.number})) << list;
   }
 }
 
