@@ -45,8 +45,8 @@ lint: test-build
 	$(TOOLS)/ruff check
 	$(TOOLS)/mypy
 	cd deploy/slurm && shellcheck -x -e SC1091 count-job epilog prolog task-prolog train.sbatch ../build-released ../build-wheel ../install-deps
-	printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 1 \
-		clang-tidy-22 --quiet -p build/release --extra-arg=$(GCC_LIBRARY) --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wthread-safety
+	run-clang-tidy-22 -quiet -j "$$(nproc)" -p build/release '^(?!.*\.pb\.cc$$)' \
+		-extra-arg=$(GCC_LIBRARY) -extra-arg=-Wno-unknown-warning-option -extra-arg=-Wthread-safety
 
 format: deps
 	clang-format-22 -i $(CXX_FILES)

@@ -6,6 +6,7 @@ set_target_properties(client_rpc PROPERTIES EXPORT_NAME client OUTPUT_NAME opkil
 add_layer(client/cli USES client/rpc EXCLUDE main.cc)
 target_link_libraries(client_cli PUBLIC opkiln_proto opkiln_self_contained CLI11::CLI11 fmt::fmt-header-only
                                         Threads::Threads)
+set_target_properties(client_cli PROPERTIES UNITY_BUILD ON)
 add_executable(opkiln cli/main.cc)
 target_link_libraries(opkiln PRIVATE client_cli)
 add_executable(opkiln-cc programs/cc_main.cc)

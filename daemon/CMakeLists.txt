@@ -3,6 +3,10 @@ add_layer(daemon/base USES common/config)
 target_include_directories(daemon_base SYSTEM PUBLIC ${absl_INCLUDE_DIRS})
 target_link_libraries(daemon_base PUBLIC opkiln_proto Threads::Threads PRIVATE OpenSSL::Crypto Boost::headers)
 
+# From here on each layer is compiled as one file, since most of a source's time goes into headers.
+# The layers below stay in pieces, so that the small programs link only those that they use.
+set(CMAKE_UNITY_BUILD ON)
+
 add_layer(daemon/action USES daemon/base)
 target_link_libraries(daemon_action PUBLIC protobuf::libprotobuf fmt::fmt spdlog::spdlog)
 
@@ -35,10 +39,13 @@ add_layer(daemon/paths USES daemon/probe)
 add_layer(daemon/pch USES daemon/paths)
 
 add_layer(daemon/history USES daemon/store)
-target_link_libraries(daemon_history PRIVATE ${SQLITECPP_LIBRARY} SQLite::SQLite3)
+target_link_libraries(daemon_history PRIVATE ${SQLITECPP_LIBRARY} SQLite3::SQLite3)
 
 add_layer(daemon/frontend USES daemon/paths)
 add_layer(daemon/engine USES daemon/frontend daemon/history daemon/pch)
+
+# g++ 16 wrongly takes a std::expected's value for uninitialized after TRY has checked it.
+target_compile_options(daemon_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 add_layer(daemon/server USES daemon/engine EXCLUDE main.cc)
 target_link_libraries(daemon_server PUBLIC opkiln_grpc ${GRPC_REFLECTION_LIBRARY} Boost::headers PRIVATE PkgConfig::absl)

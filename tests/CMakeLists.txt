@@ -22,6 +22,7 @@ target_link_libraries(unit_tests PRIVATE daemon_engine daemon_gpus client_rpc
                                          GTest::gmock GTest::gtest_main)
 target_compile_definitions(unit_tests PRIVATE OPKILN_PACKAGE="${OPKILN_PACKAGE}"
                                               STAND_IN_NVML="$<TARGET_FILE:stand_in_nvml>")
+set_target_properties(unit_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
 add_dependencies(unit_tests stand_in_nvml opkiln-runner opkiln-gpus)
 
 add_executable(rpc_bench bench/rpc_bench.cc)

@@ -5,6 +5,7 @@
 #include <sys/inotify.h>
 
 #include <array>
+#include <climits>
 
 #include "common/base/files.h"
 

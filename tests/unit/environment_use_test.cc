@@ -6,7 +6,7 @@
 namespace opkiln {
 namespace {
 
-using std::string_literals::operator""s;
+using namespace std::string_literals;
 using testing::Not;
 
 TEST(NamesInScript, CountAsWholeWordsOrByTheirFixedPart) {

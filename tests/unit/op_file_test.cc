@@ -9,16 +9,16 @@ namespace {
 constexpr const char* kMinimal = "name = \"op\"\nsources = [\"a.cc\"]\n";
 
 Result<v1::Op> Parse(const std::string& text) { return ParseOpFile(text, "/op/op.toml"); }
-Result<v1::Op> With(const std::string& line) { return Parse(kMinimal + line); }
+Result<v1::Op> OpFileWith(const std::string& line) { return Parse(kMinimal + line); }
 
 TEST(OpFile, PathsStartAtItsFolder) {
-  const v1::Op op = Must(With(R"(include_dirs = ["inc", "", "/abs"])"));
+  const v1::Op op = Must(OpFileWith(R"(include_dirs = ["inc", "", "/abs"])"));
   EXPECT_EQ(op.sources(0).path(), "/op/a.cc");
   EXPECT_THAT(op.include_dirs(), ElementsAre("/op/inc", "/abs"));
 }
 
 TEST(OpFile, IsReadAsPeopleTypeAndSaveIt) {
-  const std::string clean = Must(With("min_cuda_arch = \"8.0\"")).SerializeAsString();
+  const std::string clean = Must(OpFileWith("min_cuda_arch = \"8.0\"")).SerializeAsString();
   for (const char* text :
        {"\xEF\xBB\xBFname = \"op\"\r\nsources = [\"a.cc\"]\r\nmin_cuda_arch = \"8.0\"\r\n",
         "name='op'\nsources='./a.cc'\nmin_cuda_arch=8.0 # Ampere\ntorch=false",
@@ -28,14 +28,14 @@ TEST(OpFile, IsReadAsPeopleTypeAndSaveIt) {
 }
 
 TEST(OpFile, EachMistakeNamesItsLineAndRemedy) {
-  EXPECT_EQ(ErrorOf(With("cxxflags = []")),
+  EXPECT_EQ(ErrorOf(OpFileWith("cxxflags = []")),
             "/op/op.toml:3: unknown key 'cxxflags'; did you mean 'cxx_flags'?");
-  EXPECT_THAT(ErrorOf(With("[project]")), HasSubstr("the keys are name, sources"));
-  EXPECT_THAT(ErrorOf(With("cxx_flags = [3]")), HasSubstr(":3: 'cxx_flags' takes text in quotes"));
-  EXPECT_THAT(ErrorOf(With("backend = \"gpu\"")), HasSubstr(R"("cpu", "cuda" or "rocm")"));
-  EXPECT_THAT(ErrorOf(With("torch = \"true\"")), HasSubstr("true or false"));
-  EXPECT_THAT(ErrorOf(With("min_cuda_arch = \"ampere\"")), HasSubstr("like \"8.0\""));
-  EXPECT_THAT(ErrorOf(With("name = \"again\"")), HasSubstr(":3: not valid TOML"));
+  EXPECT_THAT(ErrorOf(OpFileWith("[project]")), HasSubstr("the keys are name, sources"));
+  EXPECT_THAT(ErrorOf(OpFileWith("cxx_flags = [3]")), HasSubstr(":3: 'cxx_flags' takes text in quotes"));
+  EXPECT_THAT(ErrorOf(OpFileWith("backend = \"gpu\"")), HasSubstr(R"("cpu", "cuda" or "rocm")"));
+  EXPECT_THAT(ErrorOf(OpFileWith("torch = \"true\"")), HasSubstr("true or false"));
+  EXPECT_THAT(ErrorOf(OpFileWith("min_cuda_arch = \"ampere\"")), HasSubstr("like \"8.0\""));
+  EXPECT_THAT(ErrorOf(OpFileWith("name = \"again\"")), HasSubstr(":3: not valid TOML"));
   EXPECT_THAT(ErrorOf(Parse(std::string("\xFF\xFEn\0a\0", 6))), HasSubstr("save it as UTF-8"));
   EXPECT_THAT(ErrorOf(Parse("name = \"op\"")), HasSubstr("no sources"));
   EXPECT_THAT(ErrorOf(Parse("name = \"op\"\nsources = [\"a.h\"]")), HasSubstr("no headers"));
@@ -55,10 +55,10 @@ TEST(OpFile, NoNameLeavesTheStore) {
 TEST(OpFile, InputPastALimitIsRefused) {
   std::string key;
   for (int i = 0; i < 200'000; ++i) key += "a.";
-  EXPECT_THAT(ErrorOf(With(key + "a = 1")), HasSubstr("dots"));
-  EXPECT_THAT(ErrorOf(With("cxx_flags = " + std::string(100'000, '['))),
+  EXPECT_THAT(ErrorOf(OpFileWith(key + "a = 1")), HasSubstr("dots"));
+  EXPECT_THAT(ErrorOf(OpFileWith("cxx_flags = " + std::string(100'000, '['))),
               HasSubstr("not valid TOML"));
-  EXPECT_THAT(ErrorOf(With("cxx_flags = '" + std::string(kMaxFlagBytes + 1, 'x') + "'")),
+  EXPECT_THAT(ErrorOf(OpFileWith("cxx_flags = '" + std::string(kMaxFlagBytes + 1, 'x') + "'")),
               HasSubstr("longer than"));
   v1::Op op = Must(Parse(kMinimal));
   for (int i = 0; i <= kMaxFlags; ++i) op.add_cxx_flags("-g");

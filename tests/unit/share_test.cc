@@ -7,7 +7,7 @@
 namespace opkiln {
 namespace {
 
-using std::string_literals::operator""s;
+using namespace std::string_literals;
 
 TEST(RedisUrl, IsReadAsRedisCliReadsIt) {
   const RedisAddress full = Must(ParseRedisUrl("rediss://me:p%40ss@[::1]:7000/3"));
