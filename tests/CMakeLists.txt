@@ -45,5 +45,6 @@ if(OPKILN_SANITIZE)
 endif()
 
 # For clang-tidy's sake. Jobs get these by their op.toml.
-add_library(kernels_for_lint OBJECT EXCLUDE_FROM_ALL ../kernels/cpu_adam/adam.cc ../kernels/async_io/async_io.cc)
+add_library(kernels_for_lint OBJECT EXCLUDE_FROM_ALL ../kernels/cpu_adam/adam.cc ../kernels/async_io/async_io.cc
+            ../examples/scale/scale.cc)
 target_compile_options(kernels_for_lint PRIVATE -fopenmp)

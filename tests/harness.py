@@ -23,11 +23,15 @@ PIP_CUDA = SITE / "nvidia" / "cu13"
 # Whether jobs get the machine's own toolkit, driver and Python packages, and not the pinned ones.
 OWN_TOOLS = bool(os.environ.get("OPKILN_TEST_OWN_TOOLS"))
 SYSTEM_PATH = "/usr/bin:/bin"
+NVCC_CLANG = "clang++-15"  # The pinned nvcc refuses clang 22 as its host compiler.
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 
 
 def run(*command, check=True, **options):
     options.setdefault("timeout", 800)
+    if command[0] in ("gcc", "g++"):
+        # The compiler that a node's jobs find, and not the newer one that builds opkiln.
+        options.setdefault("env", {**os.environ, "PATH": SYSTEM_PATH})
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert not check or done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
     return done

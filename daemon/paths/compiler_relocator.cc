@@ -56,6 +56,10 @@ RootNames PinVisibleRoots(const Action& compile, const Strings& users, const Obj
     real_roots.insert(root);
     PinRoot(run, root, "a debugger needs the path of its sources", /*keeps_real_paths=*/true);
   }
+  for (const auto& [name, root] : compile.paths.roots()) {
+    if (root.IsMentionedIn(object.unpacked))
+      PinRoot(run, name, "the object's debug information holds its path");
+  }
   if (object.is_for_lto) PinOthers({}, "an object for -flto holds its paths", compile, run);
   if (object.is_compressed) {
     // An op's maps do not match the working folder itself.

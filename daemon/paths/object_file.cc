@@ -4,14 +4,20 @@
 
 namespace opkiln {
 
-ObjectFile ObjectFile::Of(std::string& contents) {
+ObjectFile ObjectFile::Of(std::string contents) {
   const ElfFile elf(contents);
   const std::vector<ElfFile::Section> sections = elf.Sections();
   if (sections.empty()) return {.is_for_lto = true};
   ObjectFile object;
   for (const auto& [section, header, name] : sections) {
     object.has_debug_info |= name == ".debug_line" || name == ".zdebug_line";
-    object.is_compressed |= (header.sh_flags & SHF_COMPRESSED) != 0 || name.starts_with(".zdebug");
+    if ((header.sh_flags & SHF_COMPRESSED) != 0 || name.starts_with(".zdebug")) {
+      const Elf_Data* data =
+          elf_compress(section, 0, 0) > 0 ? elf_getdata(section, nullptr) : nullptr;
+      object.is_compressed |= data == nullptr;
+      if (data != nullptr)
+        object.unpacked.append(static_cast<const char*>(data->d_buf), data->d_size);
+    }
     object.is_for_lto |= name.starts_with(".gnu.lto_") || name == ".llvm.lto";
   }
   return object;

@@ -7,9 +7,12 @@ namespace opkiln {
 
 // What an object's sections say about the paths that it may hold.
 struct ObjectFile {
-  static ObjectFile Of(std::string& contents);
+  static ObjectFile Of(std::string contents);
 
   bool has_debug_info = false;
+  // The contents of its compressed sections. Some assemblers compress debug information by default.
+  std::string unpacked;
+  // It has a compressed section that libelf cannot unpack.
   bool is_compressed = false;
   // It holds a compiler's intermediate code, or is no ELF file at all.
   bool is_for_lto = false;

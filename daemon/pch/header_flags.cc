@@ -7,6 +7,8 @@ namespace opkiln {
 bool AllowHeader(const Options& options, Action::Tool tool) {
   const Trait forbids = tool == Action::Tool::kGcc ? Trait::kNoPchOnGcc : Trait::kNoPchOnClang;
   return std::ranges::none_of(options, [&](const Option& option) {
+    // A system root only decides where headers are found, as -isystem does.
+    if (option.name.starts_with("--sysroot")) return !option.value.starts_with('/');
     // A named file may bring in text ahead of the source, or hold further options.
     return option.Has(forbids) || option.meaning == Meaning::kIncludeFile ||
            option.meaning == Meaning::kOtherPath;

@@ -63,11 +63,16 @@ std::optional<std::string> LostPragma(const Expansion& header, bool gcc) {
 // clang makes the file names in a precompiled header absolute, and normalises them. A name that
 // changes could change the object, through __builtin_FILE(), the names of lambdas or the
 // sanitizers.
-std::optional<std::string> LostFileName(const Expansion& header) {
+std::optional<std::string> LostFileName(const Expansion& header, const Action& make) {
+  const bool names_all_files = std::ranges::any_of(make.argv, [](const Arg& arg) {
+    return arg.text.starts_with("-g") || arg.text.starts_with("-fsanitize");
+  });
   std::string_view checked;
   for (const Expansion::Code& code : header.code) {
     if (code.file.data() == checked.data()) continue;
     checked = code.file;
+    // With conda's GCC, clang spells libstdc++'s configuration headers so. Their code uses no name.
+    if (!names_all_files && checked.contains("/include/c++//")) continue;
     if (!checked.starts_with('/') || checked.contains("/./") || checked.contains("//"))
       return "the spelling of " + std::string(checked);
   }
@@ -76,15 +81,15 @@ std::optional<std::string> LostFileName(const Expansion& header) {
 
 }  // namespace
 
-std::optional<std::string> LostState(const Expansion& header, Action::Tool tool) {
+std::optional<std::string> LostState(const Expansion& header, const Action& make) {
   // The header is precompiled without this macro, so the command line's definition takes effect
   // after the header and would undo the header's change to it.
   constexpr std::string_view kOpName = "TORCH_EXTENSION_NAME";
   if (std::ranges::contains(header.macros, kOpName, MacroName))
     return "a change to " + std::string(kOpName);
-  const bool gcc = tool == Action::Tool::kGcc;
+  const bool gcc = make.tool == Action::Tool::kGcc;
   std::optional<std::string> lost = LostPragma(header, gcc);
-  return lost || gcc ? lost : LostFileName(header);
+  return lost || gcc ? lost : LostFileName(header, make);
 }
 
 bool RenamesFile(const Expansion& plain, const Expansion& header,

@@ -13,7 +13,7 @@ namespace opkiln {
 
 // Describes what the compiler would not restore from this precompiled header. Returns nullopt if it
 // restores everything.
-std::optional<std::string> LostState(const Expansion& header, Action::Tool tool);
+std::optional<std::string> LostState(const Expansion& header, const Action& make);
 
 // Whether the source includes one of the header's files again, and that file is reached by two
 // paths. With a precompiled header, clang then names the file by the path that the source used, and

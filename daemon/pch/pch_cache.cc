@@ -127,7 +127,7 @@ Result<ActionResult> PchCache::MakeSteps(const Action& make, const Requester& re
   const ActionResult text = TRY(run(Preprocessing(make)));
   if (text.exit_code == 0) {
     const std::string output = TRY(ReadFile(store_.blobs().PathOf(text.run.output())));
-    if (const auto lost = LostState(Expansion::Of(output), make.tool))
+    if (const auto lost = LostState(Expansion::Of(output), make))
       return Fail(Code::kUnfit, "the compiler would lose " + *lost);
   }
   const PlainTranslations plain = TRY(TranslatePlainly(make, run));

@@ -53,7 +53,7 @@ bool Prove(const Action& compile, const Action& make, const ActionResult& header
   if (!header_text || header_text->exit_code != 0) return false;
   proof.header_text = ReadFile(blobs.PathOf(header_text->run.output())).value_or("");
   proof.header = Expansion::Of(proof.header_text);
-  if (LostState(proof.header, make.tool)) return false;
+  if (LostState(proof.header, make)) return false;
 
   const Action forcing = PreprocessingWithHeader(compile, make, header.run.output());
   const Result<ProcessResult> forced = slot.run(forcing, "-forced", {});

@@ -121,7 +121,9 @@ def observe(node, folder, source, command, env, earlier_outputs):
     return {"status": done.returncode, "out": done.stdout, "errors": done.stderr, **files}
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(2, SEEDS))]
+)
 def test_the_launcher_does_what_the_compiler_does(node, tmp, seed):
     rng = random.Random(seed)
     write(tmp / "torch/torch/extension.h", TORCH + "const int counted = __COUNTER__;\n")

@@ -5,6 +5,7 @@ import resource
 import pytest
 
 from tests.harness import (
+    NVCC_CLANG,
     PIP_CUDA,
     TOOLS,
     Op,
@@ -165,7 +166,7 @@ def test_the_tier_keeps_builds_with_other_variables_apart(make_node, tmp):
 
 def test_nvcc_gets_its_host_compiler_from_its_variable(node, tmp):
     write(tmp / "k.cu", '#ifdef __clang__\nconst char* host = "by clang";\n#endif\n')
-    for env in ({}, {"NVCC_CCBIN": "clang++-22"}, {}):
+    for env in ({}, {"NVCC_CCBIN": NVCC_CLANG}, {}):
         node.opkiln("cc", PIP_CUDA / "bin/nvcc", "-c", "k.cu", cwd=tmp, env=env)
         assert (b"by clang" in (tmp / "k.o").read_bytes()) == bool(env)
     assert node.compiles() == 2

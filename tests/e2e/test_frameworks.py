@@ -100,6 +100,7 @@ def test_colossalais_softmax_builds_once_its_std_flags_are_left_out(node, tmp):
     assert gpu_code(done.stdout.splitlines()[-1]) == ["sm_80.cubin"]
 
 
+@pytest.mark.full
 def test_deepspeeds_cpu_adam_loads_on_a_torch_that_reports_rocm(node):
     code = (
         AS_ROCM

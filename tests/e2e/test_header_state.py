@@ -241,9 +241,13 @@ OF_ONE_COMPILER = {
 }
 
 
+def marks_of(compiler):
+    return [pytest.mark.full] if compiler in ("g++-11", "g++") else []
+
+
 def each(cases, *compilers):
     return [
-        pytest.param(compiler, case, id=f"{name.strip()}-{compiler}")
+        pytest.param(compiler, case, id=f"{name.strip()}-{compiler}", marks=marks_of(compiler))
         for name, case in cases.items()
         for compiler in compilers
     ]

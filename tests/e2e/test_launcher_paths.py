@@ -41,6 +41,7 @@ def effects(node, folder, command, launcher):
         (ASSERTS, "..", "", True),
         (COUNTS, "..", "", True),
         (COUNTS, "{}", "-g -ffile-prefix-map={}=.", True),
+        (COUNTS, "{}", "-g -gz -ffile-prefix-map={}=.", True),
         (ASSERTS, "{}", "", False),
         (COUNTS, "{}", "", False),
         (COUNTS, "{}", "-g -fdebug-prefix-map={}=.", False),

@@ -37,7 +37,16 @@ class Story:
         assert self.node.compiles() - before == compiles
 
 
-@pytest.fixture(params=[*TOOLCHAINS, *(f"{name} without ptrace" for name in TOOLCHAINS)])
+@pytest.fixture(
+    params=[
+        *TOOLCHAINS,
+        "g++-16 without ptrace",
+        *(
+            pytest.param(f"{name} without ptrace", marks=pytest.mark.full)
+            for name in ("g++", "clang", "nvcc", "hipcc")
+        ),
+    ]
+)
 def story(request, node, tmp):
     toolchain, _, denied = request.param.partition(" ")
     if denied:

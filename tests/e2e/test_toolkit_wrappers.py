@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.e2e.test_gpu_targets import gpu_code
-from tests.harness import PIP_CUDA, VENV, Op, script, write
+from tests.harness import NVCC_CLANG, PIP_CUDA, VENV, Op, script, write
 
 NVCC = PIP_CUDA / "bin/nvcc"
 
@@ -83,7 +83,7 @@ def test_the_launcher_narrows_for_a_wrapper_in_any_folder(node, tmp):
     assert gpu_code(tmp / "k.o") == ["sm_80.cubin"]
 
 
-@pytest.mark.parametrize("host", ["g++", "clang++-22"])
+@pytest.mark.parametrize("host", ["g++", NVCC_CLANG])
 @pytest.mark.parametrize("named_by", ["flag", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "wrapper"])
 def test_the_launcher_gives_gccs_options_to_gcc_alone(node, tmp, host, named_by):
     tell = 'case "$*" in *ggc-min-heapsize*) echo tuned for gcc >&2;; esac'
@@ -102,7 +102,7 @@ def test_the_launcher_gives_gccs_options_to_gcc_alone(node, tmp, host, named_by)
 
 
 def test_an_op_gives_gccs_options_to_gcc_alone(node, tmp):
-    wrapper = script(tmp / "wrappers/nvcc", f'exec {NVCC} "$@" -ccbin clang++-22')
+    wrapper = script(tmp / "wrappers/nvcc", f'exec {NVCC} "$@" -ccbin {NVCC_CLANG}')
     op = Op(tmp / "op", "#ifdef __clang__\n#define VALUE 1\n#endif", "op.cu")
     assert node.value(op, "--gpu", "sm_80", env={"PYTORCH_NVCC": wrapper}) == 1
 

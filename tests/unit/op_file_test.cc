@@ -31,7 +31,8 @@ TEST(OpFile, EachMistakeNamesItsLineAndRemedy) {
   EXPECT_EQ(ErrorOf(OpFileWith("cxxflags = []")),
             "/op/op.toml:3: unknown key 'cxxflags'; did you mean 'cxx_flags'?");
   EXPECT_THAT(ErrorOf(OpFileWith("[project]")), HasSubstr("the keys are name, sources"));
-  EXPECT_THAT(ErrorOf(OpFileWith("cxx_flags = [3]")), HasSubstr(":3: 'cxx_flags' takes text in quotes"));
+  EXPECT_THAT(ErrorOf(OpFileWith("cxx_flags = [3]")),
+              HasSubstr(":3: 'cxx_flags' takes text in quotes"));
   EXPECT_THAT(ErrorOf(OpFileWith("backend = \"gpu\"")), HasSubstr(R"("cpu", "cuda" or "rocm")"));
   EXPECT_THAT(ErrorOf(OpFileWith("torch = \"true\"")), HasSubstr("true or false"));
   EXPECT_THAT(ErrorOf(OpFileWith("min_cuda_arch = \"ampere\"")), HasSubstr("like \"8.0\""));

@@ -49,7 +49,8 @@ constexpr Action::Tool kGcc = Action::Tool::kGcc;
 constexpr Action::Tool kClang = Action::Tool::kClang;
 
 bool IsLost(const std::string& code, Action::Tool tool, const std::string& file = "/t.h") {
-  return LostState(Expansion::Of("# 1 \"" + file + "\" 1\n" + code + "\n"), tool).has_value();
+  return LostState(Expansion::Of("# 1 \"" + file + "\" 1\n" + code + "\n"), Action{.tool = tool})
+      .has_value();
 }
 
 TEST(HeaderState, OnlyPragmasThatEndAreRestored) {
