@@ -10,7 +10,7 @@ import shutil
 
 import pytest
 
-from tests.e2e.test_headers import INCLUDE, TORCH
+from tests.e2e.test_headers import INCLUDE, TORCH, without_wrapper
 from tests.harness import run, script, wait_for, write
 
 SEEDS = int(os.environ.get("OPKILN_TEST_SEEDS", "6"))
@@ -89,9 +89,9 @@ def draw(rng, tmp):
     """Returns a source, a command and its variables."""
     name = rng.choice(["g++", "g++-16", "clang++-22"])
     wrapper = rng.randrange(len(WRAPPERS))
-    compiler = name
+    compiler = without_wrapper(name)
     if WRAPPERS[wrapper]:
-        compiler = script(tmp / f"bin/{wrapper}/{name}", WRAPPERS[wrapper].format(name))
+        compiler = [script(tmp / f"bin/{wrapper}/{name}", WRAPPERS[wrapper].format(name))]
     flags = rng.sample(FLAGS, rng.randint(0, 4))
     if rng.random() < 0.15:
         flags.append(rng.choice(RARE_FLAGS[name.partition("-")[0]]))
@@ -101,7 +101,7 @@ def draw(rng, tmp):
     source = rng.choice(["", INCLUDE]) + BODY + rng.choice(ENDINGS)
     output = rng.choice([[], ["-o", "out/a b.o"]])
     words = [word for flag in flags for word in flag]
-    return source, [compiler, f"-isystem{tmp}/torch", *words, "-c", "src/a.cpp", *output], env
+    return source, [*compiler, f"-isystem{tmp}/torch", *words, "-c", "src/a.cpp", *output], env
 
 
 def observe(node, folder, source, command, env, earlier_outputs):

@@ -6,13 +6,12 @@ be those of the plain compiler. Each also says which compilers must still use th
 
 import hashlib
 import os
-import re
 import sysconfig
 from dataclasses import dataclass, field
 
 import pytest
 
-from tests.e2e.test_headers import INCLUDE, TWICE, uses
+from tests.e2e.test_headers import INCLUDE, TWICE, uses, without_wrapper
 from tests.harness import SITE, SYSTEM_PATH, Op, run, write
 
 GCC, CLANG, BOTH, NONE = {"g++"}, {"clang"}, {"g++", "clang"}, set()
@@ -259,15 +258,6 @@ def lay_out(tmp, case):
         write(tmp / ("" if name.startswith("src/") else "include") / name, text)
 
 
-def without_wrapper(node, compiler):
-    """GCC 16 may be installed behind a script, through which the launcher uses no header."""
-    if compiler != "g++-16":
-        return [compiler]
-    done = run(compiler, "-print-sysroot", env=node.environment())
-    driver = re.search("COLLECT_GCC=(.*)", run(compiler, "-v", env=node.environment()).stderr)[1]
-    return [driver, f"--sysroot={done.stdout.strip() or '/'}"]
-
-
 def compare(node, tmp, command, ahead, rest, after_header=lambda: None):
     """Has the launcher make the header of `ahead`, and compares it with the plain compiler."""
 
@@ -305,7 +295,7 @@ def compare(node, tmp, command, ahead, rest, after_header=lambda: None):
 def test_a_header_changes_nothing_that_the_compiler_writes(node, tmp, compiler, case):
     lay_out(tmp, case)
     command = [
-        *without_wrapper(node, compiler),
+        *without_wrapper(compiler),
         f"-I{tmp}/include",
         *case.flags.format(tmp=tmp).split(),
     ]

@@ -1,7 +1,9 @@
 """Precompiled headers. Most stories use a small header under torch's name, to run quickly."""
 
+import functools
 import json
 import os
+import re
 import shlex
 import sys
 import sysconfig
@@ -9,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import SITE, Op, processes, run, script, value_of, wait_for, write
+from tests.harness import SITE, VENV, Op, processes, run, script, value_of, wait_for, write
 
 TORCH = """#pragma once
 #include <vector>
@@ -40,6 +42,16 @@ def warm(node, *ops, **options):
         json.loads(line)
         for line in node.opkiln("warm", "--json", *ops, **options).stdout.splitlines()
     ]
+
+
+@functools.cache
+def without_wrapper(compiler):
+    """GCC 16 may be installed behind a script, through which the launcher uses no header."""
+    if compiler != "g++-16":
+        return [compiler]
+    program = VENV / "bin" / compiler
+    driver = re.search("COLLECT_GCC=(.*)", run(program, "-v").stderr)[1]
+    return [driver, f"--sysroot={run(program, '-print-sysroot').stdout.strip() or '/'}"]
 
 
 def uses(node):
