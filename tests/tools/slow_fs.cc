@@ -30,6 +30,7 @@ int List(const char* path, void* buffer, fuse_fill_dir_t add, off_t /*offset*/,
          fuse_file_info* /*file*/, fuse_readdir_flags /*flags*/) {
   DIR* folder = opendir(AfterRoundTrip(path).c_str());
   if (folder == nullptr) return -errno;
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): FUSE takes 0 for no flag.
   while (const dirent* entry = readdir(folder)) add(buffer, entry->d_name, nullptr, 0, {});
   return closedir(folder);
 }
