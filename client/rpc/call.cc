@@ -18,7 +18,6 @@ namespace {
 
 // Each message follows a compression flag and its big-endian length.
 constexpr size_t kPrefixSize = 5;
-constexpr auto kTick = std::chrono::milliseconds(100);
 
 struct Stream {
   std::string outgoing;
@@ -140,6 +139,9 @@ Result<> Call(int socket, std::string_view method, std::string_view request,
   const Session session = NewSession(stream);
   Submit(session.get(), method);
 
+  // A caller with nothing to poll wakes rarely. Thousands of launchers that woke ten times a second
+  // would take the cores from the compiles that they wait for.
+  const std::chrono::milliseconds tick(patience.interrupted ? 100 : 1000);
   std::string unsent;
   // Counted in polls, so that the time for which a job is suspended is left out.
   std::chrono::milliseconds silence{0};
@@ -156,12 +158,12 @@ Result<> Call(int socket, std::string_view method, std::string_view request,
 
     pollfd ready{.fd = socket, .events = POLLIN, .revents = 0};
     if (!unsent.empty()) ready.events |= POLLOUT;
-    const int count = poll(&ready, 1, kTick.count());
+    const int count = poll(&ready, 1, tick.count());
     if (count <= 0) {
       if (patience.interrupted && patience.interrupted()) {
         return Fail(Code::kInterrupted, "interrupted");
       }
-      if (count == 0) silence += kTick;
+      if (count == 0) silence += tick;
       if (patience.silence.count() > 0 && silence >= patience.silence) {
         return Fail(Code::kSilent, "the daemon did not answer for " +
                                        std::to_string(patience.silence.count()) + " s");

@@ -84,7 +84,7 @@ void AddCaller(pbf_writer caller, const RequestContext& context) {
   caller.add_bool(v1::Caller::kQuietFieldNumber, context.quiet);
   // Three events can then be late before the daemon counts as hung.
   caller.add_int64(v1::Caller::kHeartbeatSecondsFieldNumber,
-                   std::min<int64_t>(context.settings.response_timeout.count() / 4, 60));
+                   std::min<int64_t>(context.settings.response_timeout.count() / 3, 60));
   AddText(caller, v1::Caller::kJobFieldNumber, context.job);
   AddText(caller, v1::Caller::kCgroupFieldNumber, context.cgroup);
   pbf_writer view(caller, v1::Caller::kViewFieldNumber);

@@ -68,7 +68,7 @@ std::string MovedDependencies(std::string_view text, const PathMove& move, Actio
 std::string NvccDependenciesOf(std::string_view source, std::string_view text) {
   const std::string joined = Replaced(text, "\\\n", "");
   const std::vector<std::string_view> rules = Split(joined, "\n");
-  const size_t colon = rules[0].find(" : ");
+  const size_t colon = rules.empty() ? std::string::npos : rules[0].find(" : ");
   if (colon == std::string::npos) return std::string(text);
   const std::string first = EscapedByNvcc(source);
   std::string result = std::string(rules[0].substr(0, colon)) + " : " + first;

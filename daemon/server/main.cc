@@ -36,6 +36,8 @@ void PrepareProcess() {
   RaiseOwnLimits();
   // By default each thread gets a heap of its own, and none of them shrinks.
   mallopt(M_ARENA_MAX, 2);
+  // Each large allocation would first merge the fast bins, which is slow in a large heap.
+  mallopt(M_MXFAST, 0);
   SetUpLog();
 }
 
