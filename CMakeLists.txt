@@ -28,6 +28,9 @@ endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
+# Debian's Abseil includes <ciso646>, which has a #warning since C++20. And in a unity build g++ takes
+# each source for a header, in which an unnamed namespace would be a mistake.
+add_compile_options(-Wno-cpp $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 add_link_options(-Wl,--gc-sections -Wl,--as-needed)
 add_compile_definitions(OPKILN_VERSION="${PROJECT_VERSION}")
 add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Werror=thread-safety>)
