@@ -86,7 +86,9 @@ def test_a_compilers_output_is_text_and_bounded(node, op, tmp):
     noise = r"printf 'error: \033[2J\377\n'; head -c 50000000 /dev/zero | tr '\0' x; exit 1"
     compiler = script(tmp / "c++", f'case " $* " in *" -c "*) {noise};; esac; exec g++ "$@"')
     error = node.error(op, env={"CXX": compiler})
-    assert "opkiln: error: \\x1b[2J" in error.splitlines()
+    # On a slow machine, lines of progress come first.
+    progress = r"\A(opkiln: op: (probing|compiling) .* \(\d+ s\)\n)*"
+    assert re.sub(progress, "", error).startswith("opkiln: error: \\x1b[2J\n")
     assert len(error) < 40_000
     assert next(node.instance.glob("logs/*")).stat().st_size < 1_100_000
 
