@@ -7,7 +7,7 @@ FUZZ_SECONDS ?= 300
 
 # $(call cmake,FOLDER,OPTIONS)
 cmake = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING $(2) && cmake --build build/$(1)
-# clang would take Debian's older C++ library.
+# Without this flag, clang would use Debian's libstdc++, which is older than GCC 16's.
 GCC_LIBRARY = --gcc-install-dir=$(dir $(shell g++ -print-libgcc-file-name))
 CLANG = -DOPKILN_TESTS=ON -DCMAKE_C_COMPILER=clang-22 -DCMAKE_CXX_COMPILER=clang++-22 -DCMAKE_CXX_FLAGS=$(GCC_LIBRARY)
 # $(call sanitized_units,FOLDER,SANITIZERS)

@@ -51,7 +51,7 @@ add_layer(daemon/server USES daemon/engine EXCLUDE main.cc)
 target_link_libraries(daemon_server PUBLIC opkiln_grpc ${GRPC_REFLECTION_LIBRARY} Boost::headers PRIVATE PkgConfig::absl)
 
 add_executable(opkilnd server/main.cc)
-# Debian's C++ library is older than the compiler's, and the wheel carries its own.
+# Debian's libstdc++ is older than GCC 16's, so the daemon links it statically. The wheel carries a shared copy instead.
 target_link_libraries(opkilnd PRIVATE daemon_server $<$<NOT:$<BOOL:${OPKILN_BUNDLED_RUNTIME}>>:opkiln_own_runtime>)
 add_executable(opkiln-runner tracer/main.cc)
 target_link_libraries(opkiln-runner PRIVATE daemon_tracer opkiln_self_contained)

@@ -139,8 +139,8 @@ Result<> Call(int socket, std::string_view method, std::string_view request,
   const Session session = NewSession(stream);
   Submit(session.get(), method);
 
-  // A caller with nothing to poll wakes rarely. Thousands of launchers that woke ten times a second
-  // would take the cores from the compiles that they wait for.
+  // A caller without an `interrupted` check wakes only once a second. Thousands of launchers that
+  // woke ten times a second would take the cores from the compiles that they wait for.
   const std::chrono::milliseconds tick(patience.interrupted ? 100 : 1000);
   std::string unsent;
   // Counted in polls, so that the time for which a job is suspended is left out.

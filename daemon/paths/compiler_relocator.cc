@@ -34,8 +34,8 @@ bool ShowsInFileMacro(const Action& compile, const CommandPaths& command, const 
           std::ranges::any_of(command.others, names));
 }
 
-void PinOthers(const RootNames& spared, const std::string& reason, const Action& action,
-               records::Run& run) {
+void PinRootsExcept(const RootNames& spared, const std::string& reason, const Action& action,
+                    records::Run& run) {
   for (const auto& [name, root] : action.paths.roots()) {
     if (!spared.contains(name)) PinRoot(run, name, reason);
   }
@@ -60,12 +60,12 @@ RootNames PinVisibleRoots(const Action& compile, const Strings& users, const Obj
     if (root.IsMentionedIn(object.unpacked))
       PinRoot(run, name, "the object's debug information holds its path");
   }
-  if (object.is_for_lto) PinOthers({}, "an object for -flto holds its paths", compile, run);
-  if (object.is_compressed) {
+  if (object.is_for_lto) PinRootsExcept({}, "an object for -flto holds its paths", compile, run);
+  if (object.has_unreadable_section) {
     // An op's maps do not match the working folder itself.
     RootNames spared = compile.mapped_roots;
     if (!compile.for_launcher) spared.erase(compile.paths.RootOf(compile.directory));
-    PinOthers(spared, "its debug information is compressed", compile, run);
+    PinRootsExcept(spared, "its debug information is compressed", compile, run);
   }
   return real_roots;
 }
@@ -123,7 +123,7 @@ RootNames CompilerRelocator::Examine(const Action& action, const Environment& en
         PinRoot(run, root, "a raw string may hold a line marker", /*keeps_real_paths=*/true);
       }
       if (!MapsLineTables(action, store_.folder()))
-        PinOthers({}, "-lineinfo records its paths", action, run);
+        PinRootsExcept({}, "-lineinfo records its paths", action, run);
     }
     // A command that ended early has not shown all that it needs.
     if (is_whole && has_object) real_roots.clear();
@@ -139,7 +139,7 @@ RootNames CompilerRelocator::Examine(const Action& action, const Environment& en
   };
   auto& pinned = *run.mutable_pinned_roots();
   pinned.erase(std::remove_if(pinned.begin(), pinned.end(), is_empty_folder), pinned.end());
-  if (!is_whole) PinOthers({}, "its inputs are not all known", action, run);
+  if (!is_whole) PinRootsExcept({}, "its inputs are not all known", action, run);
   for (const auto& [name, root] : action.paths.roots()) {
     if (output && root.IsMentionedIn(*output))
       PinRoot(run, name, "the output of " + action.label + " holds its path");

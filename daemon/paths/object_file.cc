@@ -14,7 +14,7 @@ ObjectFile ObjectFile::Of(std::string contents) {
     if ((header.sh_flags & SHF_COMPRESSED) != 0 || name.starts_with(".zdebug")) {
       const Elf_Data* data =
           elf_compress(section, 0, 0) > 0 ? elf_getdata(section, nullptr) : nullptr;
-      object.is_compressed |= data == nullptr;
+      object.has_unreadable_section |= data == nullptr;
       if (data != nullptr)
         object.unpacked.append(static_cast<const char*>(data->d_buf), data->d_size);
     }

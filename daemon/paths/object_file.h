@@ -13,7 +13,7 @@ struct ObjectFile {
   // The contents of its compressed sections. Some assemblers compress debug information by default.
   std::string unpacked;
   // It has a compressed section that libelf cannot unpack.
-  bool is_compressed = false;
+  bool has_unreadable_section = false;
   // It holds a compiler's intermediate code, or is no ELF file at all.
   bool is_for_lto = false;
 };

@@ -64,15 +64,16 @@ std::optional<std::string> LostPragma(const Expansion& header, bool gcc) {
 // changes could change the object, through __builtin_FILE(), the names of lambdas or the
 // sanitizers.
 std::optional<std::string> LostFileName(const Expansion& header, const Action& make) {
-  const bool names_all_files = std::ranges::any_of(make.argv, [](const Arg& arg) {
+  const bool records_file_names = std::ranges::any_of(make.argv, [](const Arg& arg) {
     return arg.text.starts_with("-g") || arg.text.starts_with("-fsanitize");
   });
   std::string_view checked;
   for (const Expansion::Code& code : header.code) {
     if (code.file.data() == checked.data()) continue;
     checked = code.file;
-    // With conda's GCC, clang spells libstdc++'s configuration headers so. Their code uses no name.
-    if (!names_all_files && checked.contains("/include/c++//")) continue;
+    // With conda's GCC, clang reaches libstdc++'s configuration headers through a doubled slash.
+    // Their names reach the object only in debug information and in a sanitizer's reports.
+    if (!records_file_names && checked.contains("/include/c++//")) continue;
     if (!checked.starts_with('/') || checked.contains("/./") || checked.contains("//"))
       return "the spelling of " + std::string(checked);
   }

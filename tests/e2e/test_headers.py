@@ -275,7 +275,8 @@ def test_real_torch_gives_the_machine_code_of_torchs_own_builder(node, tmp, comp
     # Without -g, opkiln puts its roots' names into messages, which moves the data behind them.
     roots = {SITE: "site-packages", sysconfig.get_path("include"): "python-include", tmp: "op"}
     maps = [f"-ffile-prefix-map={folder}={name}" for folder, name in roots.items()]
-    # So does the spelling of the C++ library's headers, whose assertions g++ 16 turns on without -O.
+    # opkiln passes this flag too. It changes the file names in libstdc++'s assertions, which g++ 16
+    # turns on without -O.
     maps.append("-fno-canonical-system-headers")
     peer = node.popen(sys.executable, "-c", code.replace("[]", str(maps)))
     if flags:
