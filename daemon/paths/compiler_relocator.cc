@@ -41,6 +41,13 @@ void PinRootsExcept(const RootNames& spared, const std::string& reason, const Ac
   }
 }
 
+void PinRootsNamedIn(std::string_view text, const std::string& reason, const Action& action,
+                     records::Run& run) {
+  for (const auto& [name, root] : action.paths.roots()) {
+    if (root.IsMentionedIn(text)) PinRoot(run, name, reason);
+  }
+}
+
 // Pins the roots that a compile's code or debugger can see, and returns those that are mapped.
 RootNames PinVisibleRoots(const Action& compile, const Strings& users, const ObjectFile& object,
                           records::Run& run) {
@@ -56,10 +63,7 @@ RootNames PinVisibleRoots(const Action& compile, const Strings& users, const Obj
     real_roots.insert(root);
     PinRoot(run, root, "a debugger needs the path of its sources", /*keeps_real_paths=*/true);
   }
-  for (const auto& [name, root] : compile.paths.roots()) {
-    if (root.IsMentionedIn(object.unpacked))
-      PinRoot(run, name, "the object's debug information holds its path");
-  }
+  PinRootsNamedIn(object.unpacked, "the object's debug information holds its path", compile, run);
   if (object.is_for_lto) PinRootsExcept({}, "an object for -flto holds its paths", compile, run);
   if (object.has_unreadable_section) {
     // An op's maps do not match the working folder itself.
@@ -140,10 +144,8 @@ RootNames CompilerRelocator::Examine(const Action& action, const Environment& en
   auto& pinned = *run.mutable_pinned_roots();
   pinned.erase(std::remove_if(pinned.begin(), pinned.end(), is_empty_folder), pinned.end());
   if (!is_whole) PinRootsExcept({}, "its inputs are not all known", action, run);
-  for (const auto& [name, root] : action.paths.roots()) {
-    if (output && root.IsMentionedIn(*output))
-      PinRoot(run, name, "the output of " + action.label + " holds its path");
-  }
+  if (output)
+    PinRootsNamedIn(*output, "the output of " + action.label + " holds its path", action, run);
   return real_roots;
 }
 

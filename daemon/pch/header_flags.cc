@@ -2,16 +2,26 @@
 
 #include <algorithm>
 
+#include "daemon/toolchain/compile_command.h"
+
 namespace opkiln {
 
 bool AllowHeader(const Options& options, Action::Tool tool) {
   const Trait forbids = tool == Action::Tool::kGcc ? Trait::kNoPchOnGcc : Trait::kNoPchOnClang;
   return std::ranges::none_of(options, [&](const Option& option) {
     // A system root only decides where headers are found, as -isystem does.
-    if (option.name.starts_with("--sysroot")) return !option.value.starts_with('/');
+    if (option.Has(Trait::kNamesSystemRoot)) return !option.value.starts_with('/');
     // A named file may bring in text ahead of the source, or hold further options.
     return option.Has(forbids) || option.meaning == Meaning::kIncludeFile ||
            option.meaning == Meaning::kOtherPath;
+  });
+}
+
+bool RecordsFileNames(const Action& make) {
+  const Result<Options> options = ParseOptions(FlagsOf(make), Dialect::kGnu);
+  // Each option for debug information has the first of these traits.
+  return !options || std::ranges::any_of(*options, [](const Option& option) {
+    return option.Has(Trait::kRecordsCommandLine) || option.Has(Trait::kSanitizes);
   });
 }
 

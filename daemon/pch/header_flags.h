@@ -15,6 +15,10 @@ bool AllowHeader(const Options& options, Action::Tool tool);
 // using-declarations, and g++ gives a few variables of optimized code other location lists.
 bool HeaderChangesDebugInfo(const Options& options, Action::Tool tool);
 
+// Whether a compile with the header's flags may write the name of any file that has code into its
+// object, for debug information or a sanitizer's reports.
+bool RecordsFileNames(const Action& make);
+
 }  // namespace opkiln
 
 #endif  // OPKILN_DAEMON_PCH_HEADER_FLAGS_H_

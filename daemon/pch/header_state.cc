@@ -9,6 +9,7 @@
 #include "common/base/files.h"
 #include "common/base/text.h"
 #include "daemon/base/file_identity.h"
+#include "daemon/pch/header_flags.h"
 
 namespace opkiln {
 namespace {
@@ -64,16 +65,13 @@ std::optional<std::string> LostPragma(const Expansion& header, bool gcc) {
 // changes could change the object, through __builtin_FILE(), the names of lambdas or the
 // sanitizers.
 std::optional<std::string> LostFileName(const Expansion& header, const Action& make) {
-  const bool records_file_names = std::ranges::any_of(make.argv, [](const Arg& arg) {
-    return arg.text.starts_with("-g") || arg.text.starts_with("-fsanitize");
-  });
   std::string_view checked;
   for (const Expansion::Code& code : header.code) {
     if (code.file.data() == checked.data()) continue;
     checked = code.file;
     // With conda's GCC, clang reaches libstdc++'s configuration headers through a doubled slash.
     // Their names reach the object only in debug information and in a sanitizer's reports.
-    if (!records_file_names && checked.contains("/include/c++//")) continue;
+    if (checked.contains("/include/c++//") && !RecordsFileNames(make)) continue;
     if (!checked.starts_with('/') || checked.contains("/./") || checked.contains("//"))
       return "the spelling of " + std::string(checked);
   }

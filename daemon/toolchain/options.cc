@@ -97,7 +97,7 @@ constexpr auto kTable = std::to_array<Row>({
     {"--pre-include", 0, kLong, kIncludeFile},
     {"-L", kShort, 0, kLibraryDir},
     {"-l", kShort, 0, kLibrary},
-    {"--sysroot", kLong, 0, kOtherPath},
+    {"--sysroot", kLong, 0, kOtherPath, {kNamesSystemRoot}},
     {"-B", kShort, 0, kToolDir},
     {"-ffile-prefix-map -fmacro-prefix-map -fdebug-prefix-map", kEquals, 0, kPrefixMap},
     {"-optf --options-file", 0, kLong, kOtherPath},
@@ -155,6 +155,7 @@ constexpr auto kTable = std::to_array<Row>({
     {"-G --device-debug -src-in-ptx --source-in-ptx", 0, kFlag, kUnknown, {kHidesPaths}},
     {"-fcoverage-mapping -fsanitize-undefined-strip-path-components* -fexec-charset* "
      "-funique-internal-linkage-names -fwide-exec-charset*", kFlag, 0, kUnknown, {kHidesPaths}},
+    {"-fsanitize=*", kFlag, 0, kUnknown, {kSanitizes}},
     {"-lineinfo", 0, kFlag, kUnknown, {kDeviceLineInfo}},
     {"--generate-line-info", kFlag, kFlag, kUnknown, {kDeviceLineInfo}},
 

@@ -72,6 +72,8 @@ enum class Trait : uint8_t {
   kDeviceLineInfo,
   // Paths reach the output or the messages in a form that no prefix map or search covers.
   kHidesPaths,
+  kSanitizes,  // The object names the files of the code that it checks.
+  kNamesSystemRoot,
 
   kAsksForDependencies,
   kNamesDependencyFile,
