@@ -142,5 +142,8 @@ def test_cuda_sources_and_their_headers_are_hipified_in_a_private_copy(node, tmp
     assert value == "9"
     assert set(re.findall(rb"amdhsa--(gfx\w+)", Path(library).read_bytes())) == {b"gfx90a"}
     assert sorted((tmp / "op").rglob("*")) == before
+    run("cp", "-r", tmp / "op", tmp / "checkout")
+    moved = node.python(code.replace(f"{tmp}/op/", f"{tmp}/checkout/")).stdout.split()[1]
+    assert (Path(moved).read_bytes(), node.compiles()) == (Path(library).read_bytes(), 1)
     header.write_text(header.read_text().replace("+ 1", "+ 2"))
     assert node.python(code).stdout.split()[0] == "10"

@@ -154,14 +154,37 @@ def test_line_tables_in_a_build_tools_folder_leave_the_compilers_messages(node, 
     assert node.compiles() == 1
 
 
-def test_a_dependency_file_that_gcc_wrote_through_a_symlink_is_not_moved(node, tmp):
-    for name in ("first", "second"):
-        project(tmp / name, WARNS)
-        link = tmp / f"a-link-to-{name}"
-        link.symlink_to(name)
-        command = ["g++", "-MD", "-isystem", link / "include", "-c", link / "src/a.cpp"]
-        served = effects(node, link, command, [node.program, "cc"])
-        assert served == effects(node, link, command, [])
+@pytest.mark.parametrize("compiler", ["g++", f"{PIP_CUDA}/bin/nvcc -x cu"], ids=["g++", "nvcc"])
+def test_a_dependency_file_that_gcc_wrote_through_a_symlink_is_not_moved(node, tmp, compiler):
+    project(tmp / "real", WARNS)
+    plain, link = (tmp / name for name in TEMPORARY[0])
+    project(plain, WARNS)
+    link.symlink_to("real")
+    for folder in (plain, link):
+        command = [*compiler.split(), "-MD", "-isystem", folder / "include"]
+        command += ["-c", folder / "src/a.cpp", "-o", "a.o"]
+        served = effects(node, folder, command, [node.program, "cc"])
+        assert served[2]["a.d"] == effects(node, folder, command, [])[2]["a.d"]
+
+
+def test_line_tables_keep_nvccs_spelling_in_the_dependency_file(node, tmp):
+    for folder in (tmp / name for name in TEMPORARY[0]):
+        project(folder, "")
+        source = write(folder / "src/a#b c.cu", "__global__ void k() {}\n")
+        command = [PIP_CUDA / "bin/nvcc", "-lineinfo", "-MMD", "-MP", "-c", source, "-o", "a.o"]
+        served = effects(node, folder, command, [node.program, "cc"])
+        assert served[2]["a.d"] == effects(node, folder, command, [])[2]["a.d"]
+    assert node.compiles() == 1
+
+
+def test_device_code_that_asks_for_its_file_gets_the_real_name_under_lineinfo(node, tmp):
+    folder = tmp / TEMPORARY[0][0]
+    check = "static_assert(__builtin_FILE()[0] == '.');"
+    project(folder, f"#ifdef __CUDA_ARCH__\n{check}\n#endif\n")
+    command = [PIP_CUDA / "bin/nvcc", "-x", "cu", "-lineinfo", "-c", "../src/a.cpp"]
+    for _ in range(2):
+        effects(node, folder, command, [node.program, "cc"])
+    assert node.status()["hits"] == 1
 
 
 def test_a_program_that_runs_during_a_build_keeps_its_path_in_the_tools_folder(node, tmp):
