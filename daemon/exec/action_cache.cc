@@ -23,12 +23,13 @@ void MoveAllButManifests(records::Run& run, const PathMove& move, const PathMap&
 
 std::optional<ActionResult> ActionCache::Lookup(const Digest& key, const PathMap& paths,
                                                 const Requester& requester) {
-  auto record = store_.index().Get<records::ActionRecord>(key.bytes());
+  const auto record = store_.index().Get<records::EncodedActionRecord>(key.bytes());
   if (!record) return std::nullopt;
-  for (records::Run& stored : *record->mutable_runs()) {
-    if (!MayFit(stored, paths, requester.since)) continue;
-    if (Result<ActionResult> result = Adopt(std::move(stored), paths, requester))
-      return *std::move(result);
+  // One message serves for all runs, since allocating hundreds of them would take most of the time.
+  records::Run stored;
+  for (const std::string& encoded : record->runs()) {
+    if (!stored.ParseFromString(encoded) || !MayFit(stored, paths, requester.since)) continue;
+    if (Result<ActionResult> result = Adopt(stored, paths, requester)) return *std::move(result);
   }
   return std::nullopt;
 }

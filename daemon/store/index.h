@@ -80,6 +80,7 @@ class Index {
     return Table(static_cast<const Record*>(nullptr)) + std::string(key);
   }
   static char Table(const records::ActionRecord*) { return 'a'; }
+  static char Table(const records::EncodedActionRecord*) { return 'a'; }
   static char Table(const records::Cost*) { return 'c'; }
   static char Table(const FileIdentity*) { return 'd'; }
   static char Table(const records::PchRequest*) { return 'h'; }
