@@ -202,8 +202,12 @@ DIAGNOSTICS = {
         "bool f(unsigned b) { return LESS(a, b); }",
         "-Wsign-compare",
     ),
+    # g++ 16 keeps the pragma in a precompiled header, and g++ 12 does not.
     "ignored for an unused function": Case(
-        CLANG, region("ignored", "static void unused() {}", "-Wunused-function"), "", "-Wall"
+        CLANG | {"g++-16"},
+        region("ignored", "static void unused() {}", "-Wunused-function"),
+        "",
+        "-Wall",
     ),
     "warning region": Case(CLANG, region("warning", LESS), USE_LESS),
     "error region": Case(NONE, region("error", LESS), USE_LESS),
