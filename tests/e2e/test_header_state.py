@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from tests.e2e.test_headers import INCLUDE, TWICE, uses, without_wrapper
+from tests.e2e.test_headers import INCLUDE, TWICE, WITH_DEBIANS_LIBSTDCXX, uses, without_wrapper
 from tests.harness import SITE, SYSTEM_PATH, Op, run, write
 
 GCC, CLANG, BOTH, NONE = {"g++"}, {"clang"}, {"g++", "clang"}, set()
@@ -330,6 +330,7 @@ def test_an_op_keeps_its_header_with_debug_information_and_a_deprecated_call(nod
     "command", ["g++ -O2 -g1 -Wall", "g++ -g -Wall", "clang++-22 -O2 -g1 -Wall"]
 )
 def test_real_torch_keeps_its_header_under_the_flags_of_a_setup_py(node, tmp, command):
+    node.env.update(WITH_DEBIANS_LIBSTDCXX)
     torch = SITE / "torch/include"
     folders = [torch, torch / "torch/csrc/api/include", sysconfig.get_path("include")]
     words = [*command.split(), "-std=c++20", "-fPIC", *(f"-I{folder}" for folder in folders)]

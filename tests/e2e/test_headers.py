@@ -22,6 +22,8 @@ TORCH = """#pragma once
 template <typename T> T scaled(T x) { return std::vector<T>(3, x).back() * SCALE * DETAIL; }
 """
 INCLUDE = "#include <torch/extension.h>\n"
+# clang may be set up to use conda's libstdc++, with which debug information rules a header out.
+WITH_DEBIANS_LIBSTDCXX = {"CLANG_NO_DEFAULT_CONFIG": 1}
 
 
 @pytest.fixture(params=["g++", "g++-16", "clang++-22"])
@@ -269,7 +271,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("twice", &twice); }
     ],
 )
 def test_real_torch_gives_the_machine_code_of_torchs_own_builder(node, tmp, compiler, flags):
-    node.env.update(CXX=compiler, TORCH_EXTENSIONS_DIR=tmp / "torchs")
+    node.env.update(WITH_DEBIANS_LIBSTDCXX, CXX=compiler, TORCH_EXTENSIONS_DIR=tmp / "torchs")
     source = write(tmp / "twice.cpp", TWICE)
     code = f"from torch.utils.cpp_extension import load; print(load('twice', '{source}', {flags}).__file__)"
     # Without -g, opkiln puts its roots' names into messages, which moves the data behind them.

@@ -148,7 +148,7 @@ void Sources(std::string_view text) {
   if (plain.code.size() >= header.code.size())
     MayLoseUnusedField({.argv = {"-Wall"}}, plain, header);
   for (const Action::Tool tool : {Action::Tool::kGcc, Action::Tool::kClang}) {
-    LostState(plain, Action{.tool = tool});
+    LostState(plain, HeaderAction(tool, {"c++"}, ""));
     PlainLog({.making = first, .compiling = second}, plain, header, tool);
     PlainLog({.compiling = text}, plain, header, tool);
   }

@@ -8,6 +8,7 @@
 #include "daemon/pch/compiler_log.h"
 #include "daemon/pch/header_flags.h"
 #include "daemon/pch/header_state.h"
+#include "daemon/pch/precompile.h"
 #include "daemon/pch/preprocessed.h"
 #include "daemon/pch/private_fields.h"
 #include "tests/unit/test_support.h"
@@ -48,9 +49,17 @@ TEST(Prefix, CodeAheadOfTorchAndEndlessInclusionGiveNone) {
 constexpr Action::Tool kGcc = Action::Tool::kGcc;
 constexpr Action::Tool kClang = Action::Tool::kClang;
 
-bool IsLost(const std::string& code, Action::Tool tool, const std::string& file = "/t.h") {
-  return LostState(Expansion::Of("# 1 \"" + file + "\" 1\n" + code + "\n"), Action{.tool = tool})
-      .has_value();
+bool IsLost(const std::string& code, Action::Tool tool, const std::string& file = "/t.h",
+            const std::string& flag = "-O2") {
+  const std::string text = "# 1 \"" + file + "\" 1\n" + code + "\n";
+  return LostState(Expansion::Of(text), HeaderAction(tool, {"c++", flag}, "")).has_value();
+}
+
+TEST(HeaderState, LibstdcxxsDoubledSlashMattersOnlyWhereTheObjectNamesFiles) {
+  const std::string file = "/gcc/include/c++//x86_64-conda-linux-gnu/bits/gthr.h";
+  EXPECT_FALSE(IsLost("int a;", Action::Tool::kClang, file));
+  for (const char* flag : {"-g", "-g1", "-gline-directives-only", "-fsanitize=undefined"})
+    EXPECT_TRUE(IsLost("int a;", Action::Tool::kClang, file, flag)) << flag;
 }
 
 TEST(HeaderState, OnlyPragmasThatEndAreRestored) {
