@@ -8,7 +8,10 @@ add_library(stand_in_nvml MODULE tools/stand_in_nvml.cc)
 set_target_properties(stand_in_nvml PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
                       LIBRARY_OUTPUT_DIRECTORY nvml CXX_VISIBILITY_PRESET default)
 # Like the real library, it loads no libstdc++, which would clash with the wheel's own copy.
-target_link_options(stand_in_nvml PRIVATE -static-libstdc++ -Wl,--exclude-libs,ALL)
+# Under a sanitizer it has to share the program's operator new.
+if(NOT OPKILN_SANITIZE)
+  target_link_options(stand_in_nvml PRIVATE -static-libstdc++ -Wl,--exclude-libs,ALL)
+endif()
 add_executable(slow_fs tools/slow_fs.cc)
 target_link_libraries(slow_fs PRIVATE PkgConfig::fuse)
 add_executable(deny_ptrace tools/deny_ptrace.cc)
