@@ -30,6 +30,7 @@ TEST(OpFile, IsReadAsPeopleTypeAndSaveIt) {
 TEST(OpFile, EachMistakeNamesItsLineAndRemedy) {
   EXPECT_EQ(ErrorOf(OpFileWith("cxxflags = []")),
             "/op/op.toml:3: unknown key 'cxxflags'; did you mean 'cxx_flags'?");
+  EXPECT_THAT(ErrorOf(OpFileWith("[\nproject]")), HasSubstr(":3: not valid TOML"));
   EXPECT_THAT(ErrorOf(OpFileWith("[project]")), HasSubstr("the keys are name, sources"));
   EXPECT_THAT(ErrorOf(OpFileWith("cxx_flags = [3]")),
               HasSubstr(":3: 'cxx_flags' takes text in quotes"));
