@@ -41,8 +41,10 @@ add_layer(daemon/pch USES daemon/paths)
 add_layer(daemon/history USES daemon/store)
 target_link_libraries(daemon_history PRIVATE ${SQLITECPP_LIBRARY} SQLite3::SQLite3)
 
+add_layer(daemon/entries USES daemon/remote daemon/history)
+
 add_layer(daemon/frontend USES daemon/paths)
-add_layer(daemon/engine USES daemon/frontend daemon/history daemon/pch)
+add_layer(daemon/engine USES daemon/entries daemon/frontend daemon/pch)
 
 # g++ 16 wrongly takes a std::expected's value for uninitialized after TRY has checked it.
 target_compile_options(daemon_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)

@@ -145,6 +145,9 @@ constexpr auto kSettings = std::to_array<Setting>({
     Row<kFlag, &Settings::precompile>("precompile", "1"),
     Row<kDebugInfo, &Settings::debug_info>("debug_info", "asked"),
     Row<kList>("pass_env"),  // It has no field, since RoleOf() reads the variable itself.
+    Row<kFlag, &Settings::triton>("triton", "1"),
+    Row<kFlag, &Settings::torch_compile>("torch_compile", "1"),
+    Row<kDuration, &Settings::kernel_wait>("kernel_wait", "2m"),
     Row<kFlag, &Settings::disable>("disable", "0"),
     Row<kTier, &Settings::shared>("shared"),
     Row<kFlag, &Settings::shared_read_only>("shared_read_only", "0"),

@@ -28,6 +28,9 @@ struct Settings {
   Strings roots;
   bool keep_arch_list = false;
   bool precompile = false;
+  bool triton = false;
+  bool torch_compile = false;
+  std::chrono::seconds kernel_wait{};
   bool disable = false;
   DebugInfo debug_info = DebugInfo::kAsked;
 

@@ -2,6 +2,7 @@
 #define OPKILN_DAEMON_ENGINE_CALLER_H_
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -21,6 +22,9 @@ class Reply {
   virtual void Progress(const v1::Progress& progress) = 0;
   // Called once. Progress after it is dropped.
   virtual void Finish(Result<v1::Result> result) = 0;
+  // Called in place of Finish(). It sends the result and leaves the call open. `on_end` runs when
+  // the caller has gone, on any thread, and must not block.
+  virtual void Hold(v1::Result result, std::function<void()> on_end) = 0;
   virtual bool abandoned() const = 0;
 };
 

@@ -42,7 +42,26 @@ Engine::Engine(const std::string& folder, const Settings& settings, Package pack
                history_, tasks_}),
       planning_(planner_, headers_, store_, executor_),
       sharing_(store_, inputs_, actions_, remote_, history_),
+      entries_(store_, inputs_, remote_, history_, tasks_),
+      entry_handlers_(entries_, store_, inputs_, tasks_),
       housekeeper_(store_, evictor_, inputs_.tree(), tasks_) {}
+
+template <typename Message>
+void Engine::StartCall(Message message, const std::shared_ptr<Reply>& reply, auto handler) {
+  Result<Caller> caller = admission_.Parse(message, message.caller(), reply);
+  if (!caller) return reply->Finish(std::unexpected(caller.error()));
+  SingleCall::Start(*std::move(caller), admission_, wait_list_, tasks_,
+                    std::bind_front(std::move(handler), std::move(message)));
+}
+
+template <typename Message, typename Handlers>
+void Engine::StartCall(Message message, const std::shared_ptr<Reply>& reply, Handlers& handlers,
+                       Result<v1::Result> (Handlers::*handler)(const Message&, const SingleCall&)) {
+  StartCall(std::move(message), reply,
+            [&handlers, handler](const Message& request, const std::shared_ptr<SingleCall>& call) {
+              call->Finish((handlers.*handler)(request, *call));
+            });
+}
 
 void Engine::Build(v1::BuildRequest message, const std::shared_ptr<Reply>& reply) {
   if (message.invocation().has_probe_source())
@@ -66,15 +85,27 @@ void Engine::Warm(v1::BuildRequest message, const std::shared_ptr<Reply>& reply)
 }
 
 void Engine::Export(v1::ExportRequest message, const std::shared_ptr<Reply>& reply) {
-  StartSharing(std::move(message), reply, &SharingHandlers::Export);
+  StartCall(std::move(message), reply, sharing_, &SharingHandlers::Export);
 }
 
 void Engine::Import(v1::ImportRequest message, const std::shared_ptr<Reply>& reply) {
-  StartSharing(std::move(message), reply, &SharingHandlers::Import);
+  StartCall(std::move(message), reply, sharing_, &SharingHandlers::Import);
 }
 
 void Engine::GetKey(v1::KeyRequest message, const std::shared_ptr<Reply>& reply) {
-  StartSharing(std::move(message), reply, &SharingHandlers::GetKey);
+  StartCall(std::move(message), reply, sharing_, &SharingHandlers::GetKey);
+}
+
+void Engine::GetEntries(v1::GetEntriesRequest message, const std::shared_ptr<Reply>& reply) {
+  StartCall(std::move(message), reply, std::bind_front(&EntryHandlers::Get, &entry_handlers_));
+}
+
+void Engine::PutEntries(v1::PutEntriesRequest message, const std::shared_ptr<Reply>& reply) {
+  StartCall(std::move(message), reply, entry_handlers_, &EntryHandlers::Put);
+}
+
+void Engine::HashFiles(v1::HashFilesRequest message, const std::shared_ptr<Reply>& reply) {
+  StartCall(std::move(message), reply, entry_handlers_, &EntryHandlers::HashFiles);
 }
 
 void Engine::StartPlanning(v1::BuildRequest message, const std::shared_ptr<Reply>& reply,
@@ -85,19 +116,6 @@ void Engine::StartPlanning(v1::BuildRequest message, const std::shared_ptr<Reply
       std::move(request->caller), admission_, wait_list_, tasks_,
       std::bind_front(handler, &planning_,
                       std::make_shared<v1::BuildRequest>(std::move(request->message))));
-}
-
-template <typename Message>
-void Engine::StartSharing(Message message, const std::shared_ptr<Reply>& reply,
-                          Result<v1::Result> (SharingHandlers::*handler)(const Message&,
-                                                                         const SingleCall&)) {
-  Result<Caller> caller = admission_.Parse(message, message.caller(), reply);
-  if (!caller) return reply->Finish(std::unexpected(caller.error()));
-  SingleCall::Start(
-      *std::move(caller), admission_, wait_list_, tasks_,
-      [this, handler, message = std::move(message)](const std::shared_ptr<SingleCall>& call) {
-        call->Finish((sharing_.*handler)(message, *call));
-      });
 }
 
 v1::Status Engine::Status() {
@@ -123,6 +141,7 @@ v1::Status Engine::Status() {
   builds_.Describe(status);
   remote_.Describe(status);
   wait_list_.Describe(status);
+  entries_.Describe(status);
   return status;
 }
 
@@ -151,11 +170,13 @@ void Engine::Tick() {
                      blocked, compile_timeout_.count())});
   }
   wait_list_.SendProgress();
+  remote_.CloseIdle();
   housekeeper_.Tick(/*is_busy=*/wait_list_.IdleFor() == Duration::zero());
 }
 
 void Engine::Stop() {
   wait_list_.Close();
+  entries_.Stop();
   executor_.Cancel();
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "daemon/engine/build_handler.h"
+#include "daemon/engine/entry_handlers.h"
 #include "daemon/engine/housekeeper.h"
 #include "daemon/engine/planning_handlers.h"
 #include "daemon/engine/sharing_handlers.h"
@@ -43,6 +44,9 @@ class Engine {
   void Export(v1::ExportRequest message, const std::shared_ptr<Reply>& reply);
   void Import(v1::ImportRequest message, const std::shared_ptr<Reply>& reply);
   void GetKey(v1::KeyRequest message, const std::shared_ptr<Reply>& reply);
+  void GetEntries(v1::GetEntriesRequest message, const std::shared_ptr<Reply>& reply);
+  void PutEntries(v1::PutEntriesRequest message, const std::shared_ptr<Reply>& reply);
+  void HashFiles(v1::HashFilesRequest message, const std::shared_ptr<Reply>& reply);
 
   // These block.
   v1::Status Status();
@@ -55,7 +59,7 @@ class Engine {
   // Sends progress, starts the housekeeping, and fails the requests that wait for a hung file
   // system. Call it every second. It does not block.
   void Tick();
-  Duration IdleFor() { return wait_list_.IdleFor(); }
+  Duration IdleFor() { return entries_.has_leases() ? Duration::zero() : wait_list_.IdleFor(); }
   // Answers all callers with kUnavailable, and ends all commands.
   void Stop();
   // Erases the stored digests of files that inotify reported as written. The next daemon could miss
@@ -68,10 +72,13 @@ class Engine {
 
   void StartPlanning(v1::BuildRequest message, const std::shared_ptr<Reply>& reply,
                      PlanningHandler handler);
+  // Runs `handler(message, call)` on the pool. The handler has to end the call.
   template <typename Message>
-  void StartSharing(Message message, const std::shared_ptr<Reply>& reply,
-                    Result<v1::Result> (SharingHandlers::*handler)(const Message&,
-                                                                   const SingleCall&));
+  void StartCall(Message message, const std::shared_ptr<Reply>& reply, auto handler);
+  // The same for a method of `handlers` that returns the answer.
+  template <typename Message, typename Handlers>
+  void StartCall(Message message, const std::shared_ptr<Reply>& reply, Handlers& handlers,
+                 Result<v1::Result> (Handlers::*handler)(const Message&, const SingleCall&));
 
   TaskRunner& tasks_;
   const Package package_;
@@ -102,6 +109,8 @@ class Engine {
   BuildHandler builds_;
   PlanningHandlers planning_;
   SharingHandlers sharing_;
+  EntryService entries_;
+  EntryHandlers entry_handlers_;
   Housekeeper housekeeper_;
 };
 

@@ -1,19 +1,11 @@
 #include "daemon/engine/sharing_handlers.h"
 
-#include "common/base/files.h"
 #include "daemon/remote/bundle.h"
 
 namespace opkiln {
 
 Result<> SharingHandlers::CheckView(const std::string& path, const SingleCall& call) {
-  RecordingFileSystem fs(inputs_, call.requester().since);
-  for (const std::string& file : {path, call.requester().sharing.signing_key()}) {
-    if (file.empty()) continue;
-    if (!file.starts_with('/') || file.contains('\0'))
-      return Fail(Code::kInvalid, "'" + file + "' is not an absolute path");
-    fs.IsFile(Absolute(file, "/"));
-  }
-  return call.CheckView(fs.watch_sets());
+  return call.CheckView({path, call.requester().sharing.signing_key()}, inputs_);
 }
 
 Result<Keyring> SharingHandlers::SigningKeys(const SingleCall& call, Strings& notes) {

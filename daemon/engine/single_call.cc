@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "common/base/files.h"
+
 namespace opkiln {
 
 SingleCall::SingleCall(Caller caller, Admission& admission, WaitList& wait_list)
@@ -23,10 +25,29 @@ Result<> SingleCall::CheckView(const WatchSets& watch_sets) const {
   return admission_.SeesOtherFiles(caller_, watch_sets) ? OtherView() : Result<>();
 }
 
-void SingleCall::Finish(const Result<v1::Result>& result) {
-  const std::vector<Caller> waiting = wait_list_.Take(key_, [](const Caller&) { return true; });
+Result<> SingleCall::CheckView(const Strings& paths, Inputs& inputs) const {
+  RecordingFileSystem fs(inputs, requester_.since);
+  for (const std::string& path : paths) {
+    if (path.empty()) continue;
+    if (!path.starts_with('/') || path.contains('\0'))
+      return Fail(Code::kInvalid, "'" + path + "' is not an absolute path");
+    if (!caller_.foreign_mounts.empty()) fs.IsFile(Absolute(path, "/"));
+  }
+  return CheckView(fs.watch_sets());
+}
+
+bool SingleCall::Leave() {
+  const bool was_waiting = !wait_list_.Take(key_, [](const Caller&) { return true; }).empty();
   wait_list_.EndIfEmpty(key_);
-  for (const Caller& caller : waiting) caller.reply->Finish(result);
+  return was_waiting;
+}
+
+void SingleCall::Finish(Result<v1::Result> result) {
+  if (Leave()) caller_.reply->Finish(std::move(result));
+}
+
+void SingleCall::Hold(v1::Result result, std::function<void()> on_end) {
+  Leave() ? caller_.reply->Hold(std::move(result), std::move(on_end)) : on_end();
 }
 
 }  // namespace opkiln

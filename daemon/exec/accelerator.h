@@ -24,6 +24,8 @@ class Accelerator {
     // gets is cancelled once the last miss has started. A task calls its second argument when it
     // ends.
     std::vector<std::function<void(Requester, TaskRunner::Task)>> preparations;
+    // If set, the misses do wait for the preparations, which are then not cancelled.
+    bool prepares_first = false;
     // Called when the graph has ended.
     TaskRunner::Task afterwards;
   };

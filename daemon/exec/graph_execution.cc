@@ -70,7 +70,7 @@ class GraphExecution : public std::enable_shared_from_this<GraphExecution> {
     Accelerator::Plan plan = accelerator_.Prepare(misses, at_once_, requester_);
     const auto not_started = std::make_shared<std::atomic<size_t>>(misses.size());
     Requester preparer = requester_;
-    preparer.may_join = false;
+    preparer.may_join = plan.prepares_first;
     preparer.cancelled = [self = shared_from_this(), not_started] {
       return *not_started == 0 || self->failed_;
     };
@@ -82,6 +82,7 @@ class GraphExecution : public std::enable_shared_from_this<GraphExecution> {
                           prepare(preparer, [self = shared_from_this()] { self->OnPrepared(); });
                         }});
     }
+    if (plan.prepares_first) preparations_awaited_ += plan.preparations.size();
     for (Accelerator::Miss& miss : misses) {
       requester_.progress->Expect(miss.action->label, miss.expected_seconds, at_once_);
       queue_.push_back(
@@ -101,6 +102,7 @@ class GraphExecution : public std::enable_shared_from_this<GraphExecution> {
       const Lock lock(mutex_);
       if (failed_) queue_.clear();
       for (; !queue_.empty() && running_ < at_once_; queue_.pop_front()) {
+        if (queue_.front().is_node && preparations_awaited_ > 0) break;
         ++running_;
         unfinished_ += queue_.front().is_node ? 1 : 0;
         starts.push_back(std::move(queue_.front().start));
@@ -115,6 +117,7 @@ class GraphExecution : public std::enable_shared_from_this<GraphExecution> {
     {
       const Lock lock(mutex_);
       --running_;
+      if (preparations_awaited_ > 0) --preparations_awaited_;
     }
     StartWhatFits();
   }
@@ -195,6 +198,7 @@ class GraphExecution : public std::enable_shared_from_this<GraphExecution> {
   std::deque<Queued> queue_ ABSL_GUARDED_BY(mutex_);
   std::vector<TaskRunner::Task> afterwards_ ABSL_GUARDED_BY(mutex_);
   size_t running_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t preparations_awaited_ ABSL_GUARDED_BY(mutex_) = 0;
   // The number of running nodes plus the number of calls of Advance() in progress.
   size_t unfinished_ ABSL_GUARDED_BY(mutex_) = 0;
   bool ended_ ABSL_GUARDED_BY(mutex_) = false;

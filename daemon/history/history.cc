@@ -5,6 +5,7 @@
 #include <sqlite3.h>
 #include <unistd.h>
 
+#include "common/base/entry_names.h"
 #include "common/base/files.h"
 #include "daemon/base/secrets.h"
 
@@ -50,7 +51,10 @@ constexpr size_t kMaxReportBytes = 3 << 20;
 
 // ?1 to ?4 are the op, the job and the two times.
 std::string Matching(const v1::HistoryQuery& query) {
-  return std::string(query.op().empty() ? "" : "op = ?1 AND ") +
+  // In a group's name, '0' is the character after the final slash.
+  return std::string(query.op().empty()    ? ""
+                     : IsGroup(query.op()) ? "op >= ?1 AND op < rtrim(?1, '/') || '0' AND "
+                                           : "op = ?1 AND ") +
          (query.job().empty() ? "" : "job = ?2 AND job != '' AND ") + "time >= ?3 AND time <= ?4";
 }
 

@@ -118,6 +118,9 @@ std::optional<Changes> CompareInputs(const records::Run& before, const Evidence&
 }
 
 Reason ReasonOfField(std::string_view tag, std::string_view value, bool is_program) {
+  // A keyed entry's fields are tagged with their reasons.
+  if (const auto* named = std::ranges::find(kReasonNames, tag); named != kReasonNames.end())
+    return static_cast<Reason>(named - kReasonNames.begin());
   if (tag == "hardware") return Reason::kCpu;
   if (tag.starts_with("variable ")) return Reason::kEnvironment;
   if (tag.starts_with("file ") || tag.starts_with("object ") || tag == "scratch argument")
@@ -141,7 +144,7 @@ Changes CompareFields(v1::CommandReport before, const v1::CommandReport& now) {
       std::string value = field.substr(tag.size() + 1);
       Reason reason = ReasonOfField(
           tag, value, sides[side]->fields_size() > 2 && field == sides[side]->fields(2));
-      if (reason == Reason::kEnvironment) value = tag.substr(tag.find(' ') + 1) + "=" + value;
+      if (tag.starts_with("variable ")) value = tag.substr(tag.find(' ') + 1) + "=" + value;
       if (reason == Reason::kCpu) value = value.substr(0, value.find(' ', value.find(' ') + 1));
       if (reason == Reason::kSource && tag.contains(' ') && tag != "scratch argument")
         value = tag.substr(tag.find(' ') + 1);

@@ -79,7 +79,12 @@ Accelerator::Plan PchCache::Prepare(std::vector<Miss>& misses, size_t at_once,
 
   Plan plan;
   for (const auto& [key, use] : uses) {
-    if (!Repays(use->compiles, at_once)) continue;
+    if (use->plan.is_generated && !HasFailed(key)) {
+      if (executor_.cache().Lookup(use->plan.make, requester)) continue;
+      plan.prepares_first = true;
+    } else if (!Repays(use->compiles, at_once)) {
+      continue;
+    }
     plan.preparations.emplace_back(
         [this, make = use->plan.make](Requester preparer, TaskRunner::Task ended) {
           Make(make, std::move(preparer), [ended = std::move(ended)](const auto&) { ended(); });
@@ -141,6 +146,11 @@ Result<ActionResult> PchCache::MakeSteps(const Action& make, const Requester& re
     return Fail(Code::kNotCached, "its files changed while it was made; try again");
   TRY(TryHeader(make, header, plain, run, store_.blobs()));
   return header;
+}
+
+bool PchCache::HasFailed(const Digest& key) {
+  const Lock lock(mutex_);
+  return failed_.contains(key);
 }
 
 void PchCache::OnMissed(PchRequest request, bool is_common) {

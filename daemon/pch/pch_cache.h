@@ -17,7 +17,8 @@ namespace opkiln {
 
 // Decides when precompiled headers are made and used. The headers themselves are results in the
 // action cache. A header takes as long to make as two or three plain compiles, and fills close to a
-// gigabyte, and no rank ever waits for it. Thread-safe.
+// gigabyte, so no op waits for it. The kernels of torch.compile do, as they do without opkiln: they
+// come one at a time, and the header makes each several times quicker. Thread-safe.
 class PchCache final : public Accelerator {
  public:
   PchCache(Store& store, Executor& executor);
@@ -51,6 +52,7 @@ class PchCache final : public Accelerator {
   void Make(Action make, Requester requester, Executor::Done done);
   Result<ActionResult> MakeSteps(const Action& make, const Requester& requester,
                                  const RunAction& run);
+  bool HasFailed(const Digest& key);
   void OnMissed(PchRequest request, bool is_common);
   void MakeNextWhenIdle(uint64_t warms);
 

@@ -79,7 +79,7 @@ std::optional<PchPlan> PlanHeader(const Action& compile, const TextOf& text_of) 
   make.environment = compile.environment;
   make.hardware = compile.hardware;
   InheritRoots(make, compile);
-  return PchPlan{std::move(make), prefix->is_common};
+  return PchPlan{std::move(make), prefix->is_common, prefix->is_generated};
 }
 
 Action HeaderAction(Action::Tool tool, const Strings& command, const std::string& text) {

@@ -17,7 +17,8 @@ struct PchPlan {
   // op's include folders, so that other ops get the same key. The prefix is the directives at the
   // top of the source that are precompiled (see prefix.h).
   Action make;
-  bool is_common = false;  // Whether the prefix is torch's headers and nothing else.
+  bool is_common = false;     // Whether the prefix is torch's headers and nothing else.
+  bool is_generated = false;  // As in Prefix.
 };
 
 // Plans the header for a compile. Returns nullopt if its compiler, flags or source allow none.

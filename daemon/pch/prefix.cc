@@ -12,6 +12,10 @@ constexpr int kMaxFilesRead = 256;
 // The prefix ends at a header in kWholeOfTorch, since nothing large is left to include after it.
 // After a header in kPartOfTorch, the scan goes on.
 constexpr std::string_view kWholeOfTorch = "torch/extension.h torch/torch.h";
+// torch.compile generates many sources that begin with one of these.
+constexpr std::string_view kOfInductor =
+    "torch/csrc/inductor/cpp_prefix.h torch/csrc/inductor/cpp_wrapper/cpu.h "
+    "torch/csrc/inductor/cpp_wrapper/cuda.h";
 constexpr std::string_view kPartOfTorch =
     "torch/all.h torch/python.h torch/script.h torch/types.h torch/library.h ATen/ATen.h";
 
@@ -90,7 +94,8 @@ class Scanner {
  private:
   bool Include(const std::string& operand, const std::string& folder) {
     const std::string name = operand.substr(1, operand.size() - 2);
-    const bool whole = std::ranges::contains(Split(kWholeOfTorch, " "), name);
+    generated_ = std::ranges::contains(Split(kOfInductor, " "), name);
+    const bool whole = generated_ || std::ranges::contains(Split(kWholeOfTorch, " "), name);
     if (whole || std::ranges::contains(Split(kPartOfTorch, " "), name)) {
       lines_.push_back("#include <" + name + ">");
       ++torch_lines_;
@@ -149,7 +154,7 @@ class Scanner {
   void Mark() {
     Strings lines = lines_;
     lines.insert(lines.end(), depth_, "#endif");
-    prefix_ = {Join(lines, "\n") + "\n", own_headers_, lines.size() == torch_lines_};
+    prefix_ = {Join(lines, "\n") + "\n", own_headers_, lines.size() == torch_lines_, generated_};
   }
 
   const Strings& include_dirs_;
@@ -159,6 +164,7 @@ class Scanner {
   int depth_ = 0;
   int files_ = 0;
   bool own_headers_ = false;
+  bool generated_ = false;
   bool done_ = false;
   std::optional<Prefix> prefix_;
 };

@@ -24,6 +24,8 @@ struct Prefix {
   bool has_own_headers = false;
   // The prefix is torch's headers and nothing else, as in most ops.
   bool is_common = false;
+  // The source is from torch.compile, which will ask for more with this prefix, one at a time.
+  bool is_generated = false;
 };
 
 // Returns nullopt if the source includes none of torch's large headers, or has code before them.

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/base/entry_names.h"
 #include "common/base/files.h"
 #include "daemon/remote/trust.h"
 
@@ -68,7 +69,8 @@ Result<v1::Result> ExportBundle(const v1::ExportRequest& request, const Keyring&
         // be the one in use.
         for (const records::Run& run : std::views::reverse(record.runs())) {
           const bool by_name =
-              std::ranges::contains(request.names(), record.op()) && !run.key().empty();
+              std::ranges::any_of(request.names(), std::bind_front(IsNamedBy, record.op())) &&
+              !run.key().empty();
           if (!(by_name || wanted.contains(run.key())) || !may_export(run) ||
               !pins.emplace_back(store.blobs().Use(run.output())))
             continue;
@@ -79,15 +81,19 @@ Result<v1::Result> ExportBundle(const v1::ExportRequest& request, const Keyring&
 
   v1::Result result;
   records::Bundle bundle;
+  size_t bytes = 0;
   std::set<std::string> missing(request.names().begin(), request.names().end());
   for (const auto& [key, record] : chosen) {
     const PackedEntry packed = TRY(Pack(record.op(), key, record.runs(0), store));
-    bundle.add_entries(keys.Sign(packed.entry));
-    bundle.mutable_blobs()->insert(packed.blobs.begin(), packed.blobs.end());
-    if (bundle.ByteSizeLong() > kMaxBytes - 1024)
+    constexpr size_t kFraming = 128;  // More than a field's tag, length and name take.
+    bytes += (*bundle.add_entries() = keys.Sign(packed.entry)).size() + kFraming;
+    for (const auto& [name, blob] : packed.blobs)
+      bytes += bundle.mutable_blobs()->insert({name, blob}).second ? blob.size() + kFraming : 0;
+    if (bytes > kMaxBytes - 1024)
       return Fail(Code::kInvalid, "a bundle holds at most 1 GiB; export fewer ops to each");
     Report(packed.entry, result);
     missing.erase(record.op());
+    missing.erase(std::string(GroupOf(record.op())));
     wanted.erase(record.runs(0).key());
   }
   if (!missing.empty())

@@ -9,12 +9,8 @@
 namespace opkiln {
 namespace {
 
-// A node waits for at most this many lease holders. A failed build releases its lease too, and the
-// nodes should not then fail one after another.
-constexpr size_t kMaxBuildersWaitedFor = 3;
 constexpr size_t kMaxManifestsTried = 64;
 constexpr std::chrono::milliseconds kFirstPause{50};
-constexpr std::chrono::milliseconds kLongestPause{1000};
 
 std::string PathDifference(const records::RemoteEntry& entry, const Strings& paths) {
   Strings theirs(entry.word_digests().begin(), entry.word_digests().end());
@@ -59,7 +55,7 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
     tasks_.After(pause, [self = shared_from_this(), pause] {
       self->tasks_.Post([self, pause] {
         self->connection_.Allow(1);
-        self->Poll(std::min(pause * 2, kLongestPause));
+        self->Poll(std::min(pause * 2, self->request_.longest_pause));
       });
     });
   }
@@ -85,8 +81,10 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
     if (result_.run) result_.lease.reset();
     if (builders_.empty()) step_ = request_.progress->Begin("waiting for another node's build");
     builders_.insert(holder);
+    result_.is_leased_elsewhere = holder != token_;
     // A new entry that did not fit shows that this node's files differ from the others'.
-    return TRY(new_entries) == 0 && holder != token_ && builders_.size() <= kMaxBuildersWaitedFor;
+    return TRY(new_entries) == 0 && holder != token_ &&
+           builders_.size() <= request_.max_builders_waited_for;
   }
 
   // Returns how many entries for this key had not been seen before.
@@ -120,7 +118,8 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
 
   Result<> TakeIfItFits(const records::RemoteEntry& entry, const RemoteKey& key) {
     const BlobSource source = std::bind_front(&TierConnection::Get, &connection_);
-    TRY(store_.PutManifest(entry.run().manifest(), TRY(UnpackManifest(entry, source))));
+    if (!entry.run().has_keyed())
+      TRY(store_.PutManifest(entry.run().manifest(), TRY(UnpackManifest(entry, source))));
     if (!request_.fits(entry.run(), key.roots)) return {};
     result_.pins = TRY(StoreOutputs(entry, TRY(UnpackOutputs(entry, source)), store_));
     result_.run = entry.run();

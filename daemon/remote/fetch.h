@@ -1,6 +1,7 @@
 #ifndef OPKILN_DAEMON_REMOTE_FETCH_H_
 #define OPKILN_DAEMON_REMOTE_FETCH_H_
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -33,6 +34,11 @@ struct FetchRequest {
   std::function<bool()> cancelled;
   // Whether it is one of the many calls of a build tool.
   bool is_one_of_many = false;
+  bool wants_lease = true;
+  // It waits for at most this many lease holders. A failed build releases its lease too, and the
+  // nodes should not then fail one after another.
+  size_t max_builders_waited_for = 3;
+  std::chrono::milliseconds longest_pause{1000};  // Between two looks while it waits.
   // Held while it waits for the lease or has it. Without one it does neither.
   std::shared_ptr<void> lease_permit;
 };
@@ -41,8 +47,9 @@ struct FetchResult {
   std::optional<records::Run> run;  // Its outputs are in the store.
   RemoteKey key;                    // The key that it was found under.
   Pins pins;
-  std::vector<records::Run> unfit;  // The tier's runs of the graph that did not fit.
-  std::shared_ptr<Lease> lease;     // Set after a miss, if this node is to build for the cluster.
+  std::vector<records::Run> unfit;   // The tier's runs of the graph that did not fit.
+  std::shared_ptr<Lease> lease;      // Set after a miss, if this node is to build for the cluster.
+  bool is_leased_elsewhere = false;  // At the last look, another node had the lease.
   Strings notes;
   std::string other_path;  // A message, if the tier has the op with a different path.
 };

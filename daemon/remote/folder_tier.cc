@@ -89,6 +89,7 @@ class Folder final : public Tier {
           newest_first.emplace(info.st_mtime, std::pair(path, info.st_size));
       }
     }
+    written_ = 0;
     uint64_t bytes = 0;
     uint64_t kept = 0;
     for (const auto& [time, file] : newest_first) {

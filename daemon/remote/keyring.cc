@@ -7,6 +7,7 @@
 
 #include "common/base/files.h"
 #include "daemon/base/digest.h"
+#include "daemon/base/mutex.h"
 
 namespace opkiln {
 namespace {
@@ -53,6 +54,24 @@ Result<bool> Create(const std::string& path) {
   return linked;
 }
 
+// Remembers the last key, since OpenSSL takes longer to parse one than a fetch takes on a LAN.
+std::shared_ptr<EVP_PKEY> ParsePrivateKey(const std::string& text) {
+  struct Parsed {
+    Mutex mutex;
+    std::string text ABSL_GUARDED_BY(mutex);
+    std::shared_ptr<EVP_PKEY> key ABSL_GUARDED_BY(mutex);
+  };
+  static auto* const kLast = new Parsed;
+  const Lock lock(kLast->mutex);
+  if (text == kLast->text) return kLast->key;
+  const Memory pem(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())), BIO_free);
+  const auto no_passphrase = [](char*, int, int, void*) { return -1; };
+  kLast->key.reset(PEM_read_bio_PrivateKey(pem.get(), nullptr, no_passphrase, nullptr),
+                   EVP_PKEY_free);
+  kLast->text = text;
+  return kLast->key;
+}
+
 Result<Strings> ParseTrusted(std::string_view list) {
   Strings keys;
   for (std::string_view entry : Split(list, ",\n")) {
@@ -97,11 +116,7 @@ Result<Keyring> Keyring::Load(const std::string& path, std::string_view trusted,
     return Fail(Code::kInvalid, "other users can read or replace " + path +
                                     ", and so sign code for your jobs; run chmod 600 on it");
   }
-  const std::string text = TRY(ReadFile(path, kMaxFileBytes));
-  const Memory pem(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())), BIO_free);
-  const auto no_passphrase = [](char*, int, int, void*) { return -1; };
-  keys.key_.reset(PEM_read_bio_PrivateKey(pem.get(), nullptr, no_passphrase, nullptr),
-                  EVP_PKEY_free);
+  keys.key_ = ParsePrivateKey(TRY(ReadFile(path, kMaxFileBytes)));
   if (!keys.key_ || EVP_PKEY_id(keys.key_.get()) != EVP_PKEY_ED25519) {
     return Fail(Code::kInvalid, path +
                                     " is not an Ed25519 key in PEM form without a passphrase; move "

@@ -15,6 +15,9 @@ namespace {
 // A reader of the first format would not check a run's variables and CPU.
 constexpr uint32_t kFirstFormat = 1;
 constexpr uint32_t kFormatWithVariables = 2;
+constexpr uint32_t kFormatOfKeyed = 3;
+// A keyed entry carries blobs up to this size itself, so that a fetch takes one round trip.
+constexpr size_t kMaxCarriedBytes = 1 << 20;
 // Redis takes no larger value.
 constexpr size_t kMaxBlobBytes = 512 << 20;
 
@@ -34,12 +37,15 @@ Result<> AddBlob(PackedEntry& packed, std::string_view digest, const std::string
 
 Result<std::string> UnpackBlob(const records::RemoteEntry& entry, int number,
                                std::string_view digest, const BlobSource& source) {
-  if (entry.format() != kFirstFormat && entry.format() != kFormatWithVariables)
+  if (entry.format() < kFirstFormat || entry.format() > kFormatOfKeyed)
     return Fail(Code::kDamaged, "an entry is from a newer opkiln; upgrade this one");
   if (number >= entry.sizes_size() || entry.sizes(number) > kMaxBlobBytes)
     return Fail(Code::kDamaged, "an entry is malformed");
+  const auto carried = entry.blobs().find(Hex(digest));
   const std::optional<std::string> packed =
-      TRY(source(Hex(digest), ZSTD_compressBound(entry.sizes(number))));
+      carried != entry.blobs().end()
+          ? carried->second
+          : TRY(source(Hex(digest), ZSTD_compressBound(entry.sizes(number))));
   if (!packed) return Fail(Code::kDamaged, "a file of " + entry.op() + " is missing");
   std::string data(entry.sizes(number), '\0');
   if (ZSTD_decompress(data.data(), data.size(), packed->data(), packed->size()) != data.size() ||
@@ -54,7 +60,7 @@ Result<std::string> UnpackBlob(const records::RemoteEntry& entry, int number,
 Result<PackedEntry> Pack(const std::string& op, std::string_view key, const records::Run& run,
                          Store& store) {
   std::map<std::pair<std::string, int>, records::Entry> entries;
-  for (const std::string& id : ManifestsOf(run)) {
+  for (const std::string& id : run.has_keyed() ? Strings() : ManifestsOf(run)) {
     const auto part = store.index().Get<records::Manifest>(id);
     if (!part) return Fail(Code::kSystem, op + " is no longer in the store; build it again");
     for (const records::Entry& input : part->entries())
@@ -81,6 +87,12 @@ Result<PackedEntry> Pack(const std::string& op, std::string_view key, const reco
   for (const records::Blob& blob : OutputsOf(run)) {
     TRY(AddBlob(packed, blob.digest(), TRY(ReadFile(store.blobs().PathOf(blob), kMaxBlobBytes))));
   }
+  if (!run.has_keyed()) return packed;
+  packed.entry.set_format(kFormatOfKeyed);
+  std::erase_if(packed.blobs, [&](const auto& blob) {
+    return blob.second.size() <= kMaxCarriedBytes &&
+           packed.entry.mutable_blobs()->insert({blob.first, blob.second}).second;
+  });
   return packed;
 }
 

@@ -93,8 +93,18 @@ class Redis final : public Tier {
   }
 
   Result<Reply> Call(const std::vector<std::string_view>& words) {
-    if (!context_) TRY(Connect());
-    return Send(words);
+    // The server may have closed an open connection since its last use. Each command here can be
+    // repeated safely.
+    if (context_) {
+      if (Result<Reply> reply = Send(words)) return reply;
+    }
+    stream_.reset();
+    const Result<> connected = Connect();
+    Result<Reply> reply = connected ? Send(words) : std::unexpected(connected.error());
+    if (reply) return reply;
+    stream_.reset();
+    context_.reset();
+    return reply;
   }
 
   Result<Reply> Send(const std::vector<std::string_view>& words) {

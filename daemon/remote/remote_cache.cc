@@ -18,6 +18,13 @@ std::string EntryName(const records::RemoteEntry& entry, const Keyring& keys) {
   return Hex(name.Add(entry.run().environment().cpu()).Finish().bytes());
 }
 
+// Whether a keyed entry on the tier is to stay, in place of the one that is being uploaded.
+bool Stands(const records::RemoteEntry& entry, const std::string& replaced,
+            TierConnection& connection) {
+  return ShortHex(entry.run().output().digest()) != replaced &&
+         UnpackOutputs(entry, std::bind_front(&TierConnection::Get, &connection));
+}
+
 void CountPending(TierHealth& health, int change) {
   health.Update([&](v1::TierStatus& status) {
     status.set_uploads_pending(status.uploads_pending() + change);
@@ -37,7 +44,7 @@ std::shared_ptr<TierHealth> RemoteCache::HealthOf(const v1::Sharing& sharing) {
 }
 
 TierConnection RemoteCache::Connect(const v1::Sharing& sharing) {
-  return {sharing, HealthOf(sharing), open_tier_(sharing)};
+  return {sharing, HealthOf(sharing), pool_->Take(sharing)};
 }
 
 void RemoteCache::NoteNewKey(const Keyring& keys, const v1::Sharing& sharing, Strings& notes) {
@@ -53,7 +60,8 @@ void RemoteCache::Fetch(const v1::Sharing& sharing, FetchRequest request,
   Result<Keyring> keys = connection.LoadKeys();
   if (!keys) return done({.notes = {WithoutTierNote(sharing, keys.error())}});
   request.lease_permit = {this, [](RemoteCache* cache) { --cache->leases_; }};
-  if (++leases_ > kMaxLeases && request.is_one_of_many) request.lease_permit.reset();
+  if ((++leases_ > kMaxLeases && request.is_one_of_many) || !request.wants_lease)
+    request.lease_permit.reset();
   Strings notes;
   NoteNewKey(*keys, sharing, notes);
   FetchFromTier(std::move(connection), *std::move(keys), std::move(request), store_, tasks_,
@@ -103,7 +111,8 @@ Result<> RemoteCache::Send(const Upload& upload) {
        upload.is_new ? Strings() : TRY(connection.ListEntries(bucket))) {
     // An entry from opkiln 0.2.0 has its arguments in clear text, and is replaced.
     const auto entry = keys.Open(encoded);
-    if (entry && EntryName(*entry, keys) == name && entry->words().empty()) return {};
+    if (!entry || EntryName(*entry, keys) != name || !entry->words().empty()) continue;
+    if (!upload.run.has_keyed() || Stands(*entry, upload.replaces, connection)) return {};
   }
   // The entry goes last, so that none is seen without its blobs.
   for (auto& [blob_name, blob] : packed.blobs) TRY(connection.Put(blob_name, std::move(blob)));

@@ -10,6 +10,7 @@
 
 #include "daemon/inputs/file_tree.h"
 #include "daemon/remote/fetch.h"
+#include "daemon/remote/tier_pool.h"
 
 namespace opkiln {
 
@@ -22,7 +23,10 @@ class RemoteCache {
   static constexpr int kMaxLeases = 32;
 
   RemoteCache(Store& store, FileTree& tree, TaskRunner& tasks, TierFactory open_tier)
-      : store_(store), tree_(tree), tasks_(tasks), open_tier_(std::move(open_tier)) {}
+      : store_(store),
+        tree_(tree),
+        tasks_(tasks),
+        pool_(std::make_shared<TierPool>(std::move(open_tier))) {}
 
   // Calls FetchFromTier(). A tier that is known to be down gives a miss at once.
   void Fetch(const v1::Sharing& sharing, FetchRequest request,
@@ -37,6 +41,8 @@ class RemoteCache {
     std::shared_ptr<Lease> lease;  // Released after the upload.
     // Called after the upload, unless the tier was down and the upload should be tried again.
     std::function<void()> settled;
+    // Of a keyed entry: the version that this one may replace on the tier.
+    std::string replaces;
   };
   // Queues an upload. Uploads run in the background, one at a time.
   void Queue(Upload upload);
@@ -48,6 +54,8 @@ class RemoteCache {
   // Says in `notes` if loading the keyring made a signing key that will not last.
   void NoteNewKey(const Keyring& keys, const v1::Sharing& sharing, Strings& notes);
   void Describe(v1::Status& status);
+  // Closes the connections that have been idle for a while. Call it every second.
+  void CloseIdle() { pool_->CloseIdle(); }
 
  private:
   std::shared_ptr<TierHealth> HealthOf(const v1::Sharing& sharing);
@@ -58,7 +66,7 @@ class RemoteCache {
   Store& store_;
   FileTree& tree_;
   TaskRunner& tasks_;
-  const TierFactory open_tier_;
+  const std::shared_ptr<TierPool> pool_;
   std::atomic<int> leases_ = 0;
 
   Mutex mutex_;

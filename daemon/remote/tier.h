@@ -17,7 +17,8 @@ namespace opkiln {
 // A folder or a server that a cluster's nodes share. It holds blobs, named by their
 // contents, and small signed entries, in buckets. Nothing that it returns is trusted.
 //
-// A call may block for as long as a file system does. For use by one thread at a time.
+// A call may block for as long as a file system does. For use by one thread at a time. It
+// is used again after a failed call, and after a pause in which a server may have hung up.
 //
 // A new kind of tier is a class of this interface and a row in tier.cc.
 class Tier {

@@ -4,6 +4,7 @@
 
 #include <future>
 #include <thread>
+#include <utility>
 
 #include "common/base/process.h"
 #include "common/config/settings.h"
@@ -59,7 +60,7 @@ v1::TierStatus TierHealth::Snapshot() const {
 }
 
 TierConnection::TierConnection(v1::Sharing sharing, std::shared_ptr<TierHealth> health,
-                               std::unique_ptr<Tier> tier)
+                               std::shared_ptr<Tier> tier)
     : sharing_(std::move(sharing)),
       health_(std::move(health)),
       has_leases_(tier->has_leases()),
@@ -75,8 +76,10 @@ template <typename T>
 Result<T> TierConnection::Call(bool writes, std::function<Result<T>(Tier&)> call) {
   if (!tier_ || health_->IsDown(writes))
     return Fail(Code::kTierDown, health_->Snapshot().last_error());
-  std::packaged_task<Result<T>()> task(
-      [tier = tier_, call = std::move(call)] { return call(*tier); });
+  // The thread drops its pointer before it answers, so that the next request finds the tier pooled.
+  std::packaged_task<Result<T>()> task([tier = tier_, call = std::move(call)]() mutable {
+    return call(*std::exchange(tier, nullptr));
+  });
   std::future<Result<T>> done = task.get_future();
   const auto began = SteadyClock::now();
   Result<T> result = Fail(Code::kSystem, "it did not answer within " +

@@ -46,7 +46,7 @@ class TierHealth {
 class TierConnection {
  public:
   TierConnection(v1::Sharing sharing, std::shared_ptr<TierHealth> health,
-                 std::unique_ptr<Tier> tier);
+                 std::shared_ptr<Tier> tier);
 
   const v1::Sharing& sharing() const { return sharing_; }
   TierHealth& health() { return *health_; }

@@ -32,6 +32,9 @@ class Router {
     Streaming(&Service::RequestExport, &Engine::Export);
     Streaming(&Service::RequestImport, &Engine::Import);
     Streaming(&Service::RequestGetKey, &Engine::GetKey);
+    Streaming(&Service::RequestGetEntries, &Engine::GetEntries);
+    Streaming(&Service::RequestPutEntries, &Engine::PutEntries);
+    Streaming(&Service::RequestHashFiles, &Engine::HashFiles);
 
     using v1::Empty;
     Unary<Empty>(&Service::RequestPing, kAtOnce, [](const Empty&) { return Empty(); });

@@ -11,7 +11,7 @@
 namespace opkiln {
 
 // The limit is large because a request can hold the text of inline sources.
-inline constexpr int kMaxRequestBytes = 32 << 20;
+inline constexpr int kMaxRequestBytes = 257 << 20;  // A keyed entry may have 256 MiB.
 
 // Serves opkiln.v1.Opkiln, and gRPC's health and reflection services, on the connections that
 // Serve() is given. It opens no port.

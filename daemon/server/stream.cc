@@ -1,5 +1,7 @@
 #include "daemon/server/stream.h"
 
+#include <utility>
+
 #include "daemon/base/utf8.h"
 
 namespace opkiln {
@@ -43,11 +45,31 @@ void Stream::Finish(Result<v1::Result> result) {
   WriteLastWhenReady();
 }
 
+void Stream::Hold(v1::Result result, std::function<void()> on_end) {
+  if (const Lock lock(mutex_); !closed_) {
+    *last_.emplace().mutable_result() = std::move(result);
+    on_end_ = std::move(on_end);
+    return WriteLastWhenReady();
+  }
+  on_end();
+}
+
+void Stream::OnClosed() {
+  std::function<void()> on_end;
+  {
+    const Lock lock(mutex_);
+    closed_ = true;
+    on_end = std::exchange(on_end_, nullptr);
+  }
+  if (on_end) on_end();
+}
+
 void Stream::WriteLastWhenReady() {
   if (writing_ || closed_ || !last_) return;
   writing_ = true;
-  writer_.WriteAndFinish(*last_, {}, grpc::Status::OK,
-                         new Completion([self = shared_from_this()](bool) {}));
+  auto* written = new Completion([self = shared_from_this()](bool) {});
+  on_end_ ? writer_.Write(*last_, written)
+          : writer_.WriteAndFinish(*last_, {}, grpc::Status::OK, written);
 }
 
 }  // namespace opkiln

@@ -48,7 +48,7 @@ class Stream final : public Reply, public std::enable_shared_from_this<Stream> {
   static void Accept(const auto& request, const auto& handle) {
     auto stream = std::make_shared<Stream>();
     auto message = std::make_shared<Message>();
-    auto* closed = new Completion([stream](bool) { stream->closed_ = true; });
+    auto* closed = new Completion([stream](bool) { stream->OnClosed(); });
     stream->context_.AsyncNotifyWhenDone(closed);
     request(&stream->context_, message.get(), &stream->writer_, new Completion([=](bool ok) {
       // gRPC does not report the end of a call that never began.
@@ -61,9 +61,11 @@ class Stream final : public Reply, public std::enable_shared_from_this<Stream> {
 
   void Progress(const v1::Progress& progress) override;
   void Finish(Result<v1::Result> result) override;
+  void Hold(v1::Result result, std::function<void()> on_end) override;
   bool abandoned() const override { return closed_; }
 
  private:
+  void OnClosed();
   void WriteLastWhenReady() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   grpc::ServerContext context_;
@@ -72,7 +74,8 @@ class Stream final : public Reply, public std::enable_shared_from_this<Stream> {
 
   Mutex mutex_;
   std::optional<v1::BuildEvent> last_ ABSL_GUARDED_BY(mutex_);
-  bool writing_ ABSL_GUARDED_BY(mutex_) = false;  // Stays set after the last write.
+  std::function<void()> on_end_ ABSL_GUARDED_BY(mutex_);  // Set while the call is held open.
+  bool writing_ ABSL_GUARDED_BY(mutex_) = false;          // Stays set after the last write.
 };
 
 }  // namespace opkiln

@@ -12,7 +12,9 @@
 namespace opkiln {
 namespace {
 
-std::string Marker(std::string_view folder) { return std::string(folder) + "/.used"; }
+std::string Marker(std::string_view folder) {
+  return std::string(folder).append(IsTritonName(BaseName(folder)) ? "" : "/.used");
+}
 
 FileIdentity Identify(const std::string& path) {
   struct stat info{};
@@ -48,19 +50,23 @@ Result<records::Blob> Blobs::Add(const std::string& file, const std::string& nam
   if (Use(blob) && Digest::OfFile(OpenToRead(path).get()) == digest) return blob;
 
   // Without the sync, a power cut could leave the right name, size and times on
-  // the wrong bytes.
-  if (fchmod(source.get(), served ? 0500 : 0400) != 0 || fdatasync(source.get()) != 0) {
+  // the wrong bytes. A keyed entry needs none, since each read checks its digest.
+  if (fchmod(source.get(), served ? 0500 : 0400) != 0 ||
+      (name != kEntryFileName && fdatasync(source.get()) != 0)) {
     return FailErrno("cannot write " + file);
   }
   TRY(MakeFolders(folder));
   if (!MarkUsed(folder) || rename(file.c_str(), path.c_str()) != 0) {
     return FailErrno("cannot store " + path);
   }
-  const uint64_t size = Identify(path).size;
-  const Lock lock(mutex_);
-  bytes_added_ += size;
-  if (bytes_) *bytes_ += size;
+  CountAdded(Identify(path).size);
   return blob;
+}
+
+void Blobs::CountAdded(uint64_t bytes) {
+  const Lock lock(mutex_);
+  bytes_added_ += bytes;
+  if (bytes_) *bytes_ += bytes;
 }
 
 std::string Blobs::PathOf(const records::Blob& blob) const {
@@ -104,11 +110,12 @@ std::vector<Blobs::Stored> Blobs::Scan() {
     const Lock lock(mutex_);
     added_before = bytes_added_;
   }
-  for (const bool served : {false, true}) {
-    const std::string parent = folder_ + (served ? "/lib" : "/obj");
+  for (const std::string& parent : {folder_ + "/obj", folder_ + "/lib", TritonFolder(folder_)}) {
+    const bool served = BaseName(parent) != "obj";
+    const auto is_ours = parent == TritonFolder(folder_) ? IsTritonName : IsStoreName;
     for (const std::string& digest : ListFolder(parent)) {
       Stored stored{.folder = Absolute(digest, parent), .served = served};
-      if (!IsStoreName(digest) || !Identify(Marker(stored.folder)).exists()) continue;
+      if (!is_ours(digest) || !Identify(Marker(stored.folder)).exists()) continue;
       stored.used_at = UsedAt(stored.folder);
       for (const std::string& name : ListFolder(stored.folder)) {
         stored.bytes += Identify(Absolute(name, stored.folder)).size;

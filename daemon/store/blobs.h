@@ -24,7 +24,10 @@ using Pins = std::vector<Pin>;
 //
 // A blob's time of last use is the modification time of an empty file, `.used`, beside it. That
 // survives the loss of the index, and can be set on a full disk. No lock is held during a file
-// call, so a use never waits for a removal. Thread-safe.
+// call, so a use never waits for a removal.
+//
+// Triton's cache folder is sized and evicted here too. Each kernel's subfolder counts as a served
+// blob, and the ranks mark a use by the subfolder's own modification time. Thread-safe.
 class Blobs {
  public:
   struct Stored {
@@ -54,6 +57,8 @@ class Blobs {
   bool Remove(const Stored& stored, WallTime idle_since);
   // Returns the total size of the blobs. It scans the disk only if no scan has run yet.
   uint64_t Bytes();
+  // Counts bytes that were added since the last scan, here or by a rank in Triton's folder.
+  void CountAdded(uint64_t bytes);
 
  private:
   Pin PinFolder(const std::string& folder) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -1,16 +1,25 @@
 #include "daemon/store/evictor.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <ranges>
 #include <set>
 
 #include "common/base/files.h"
+#include "daemon/store/layout.h"
 
 namespace opkiln {
 namespace {
 
 // A record that holds no file is dropped this long after it was written.
 constexpr double kRecordSeconds = 30 * 86400;
+
+// A Triton entry's key is the path of the file that Triton looks for first. Without that file it
+// asks again, and a rank that has just found the kernel can still read the others.
+void ForgetTritonsCopy(const std::string& key, const std::string& store) {
+  if (IsTritonName(DirName(key))) unlink(Absolute(key, TritonFolder(store)).c_str());
+}
 
 }  // namespace
 
@@ -50,6 +59,7 @@ v1::CollectReport Evictor::Forget(const std::string& op) {
   });
   for (const records::Run& run : store_.Forget(op)) {
     note(run.output());
+    ForgetTritonsCopy(run.keyed().key(), store_.folder());
     ++forgotten;
   }
   std::vector<Blobs::Stored> candidates = store_.blobs().Scan();

@@ -32,12 +32,20 @@ bool IsStorePath(std::string_view path, std::string_view store) {
 
 std::string EmptyFolder(const std::string& store) { return store + "/empty"; }
 
+std::string TritonFolder(const std::string& store) { return store + "/triton-cache"; }
+
+bool IsTritonName(std::string_view name) {
+  return name.size() == 52 &&
+         name.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ234567") == std::string_view::npos;
+}
+
 bool HoldsOtherFiles(const std::string& store) {
   return std::ranges::any_of(ListFolder(store), [&](const std::string& name) {
     if (HoldsNamedFiles(name))
       return !std::ranges::all_of(ListFolder(Absolute(name, store)), IsStoreName);
     return std::ranges::none_of(
-        Split("daemon.log empty format history.db index lock logs socket start.lock trusted- view",
+        Split("daemon.log empty format history.db index lock logs socket start.lock triton-cache "
+              "trusted- view",
               " "),
         [&](std::string_view start) { return name.starts_with(start); });
   });

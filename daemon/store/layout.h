@@ -23,6 +23,13 @@ bool IsStorePath(std::string_view path, std::string_view store);
 
 bool HoldsOtherFiles(const std::string& store);
 
+// The folder that Triton uses as its cache, and whether a name in it is one of Triton's keys.
+std::string TritonFolder(const std::string& store);
+bool IsTritonName(std::string_view name);
+
+// The name in obj/ of each keyed entry's value.
+inline constexpr std::string_view kEntryFileName = "keyed-entry";
+
 // A folder of the store that holds nothing.
 std::string EmptyFolder(const std::string& store);
 

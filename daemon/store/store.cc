@@ -1,8 +1,11 @@
 #include "daemon/store/store.h"
 
+#include <unistd.h>
+
 #include <filesystem>
 #include <set>
 
+#include "common/base/entry_names.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
 #include "daemon/base/secrets.h"
@@ -102,7 +105,7 @@ std::vector<records::Run> Store::Forget(const std::string& op) {
     records::ActionRecord rest = record;
     rest.clear_runs();
     for (const records::Run& run : record.runs()) {
-      if ((run.op().empty() ? record.op() : run.op()) == op) {
+      if (IsNamedBy(run.op().empty() ? record.op() : run.op(), op)) {
         forgotten.push_back(run);
       } else {
         *rest.add_runs() = run;
@@ -127,7 +130,7 @@ Result<records::Blob> Store::AddBlob(std::string_view contents, const records::B
   const Result<> written = WriteFile(staged, contents);
   Result<records::Blob> added = written ? blobs_.Add(staged, like.name(), like.served(), pins)
                                         : std::unexpected(written.error());
-  RemoveTree(staged);
+  unlink(staged.c_str());
   return added;
 }
 

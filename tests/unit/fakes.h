@@ -185,12 +185,17 @@ class FakeReply final : public Reply {
     EXPECT_FALSE(std::exchange(is_finished, true)) << "it was answered twice";
     result = std::move(answer);
   }
+  void Hold(v1::Result answer, std::function<void()> on_end) override {
+    Finish(std::move(answer));
+    hang_up = std::move(on_end);
+  }
   bool abandoned() const override { return false; }
 
   v1::Outcome outcome() const { return Must(result).outcome(); }
   std::string library() const { return Must(ReadFile(Must(result).path())); }
 
   std::vector<v1::Progress> events;
+  std::function<void()> hang_up;  // Set if the call was left open.
   bool is_finished = false;
   Result<v1::Result> result = Fail(Code::kPending, "it has no answer yet");
 };

@@ -16,6 +16,9 @@ class BlockingReply : public Reply {
  public:
   void Progress(const v1::Progress& /*progress*/) override {}
   void Finish(Result<v1::Result> result) override { promise_.set_value(std::move(result)); }
+  void Hold(v1::Result result, std::function<void()> /*on_end*/) override {
+    Finish(std::move(result));
+  }
   bool abandoned() const override { return false; }
 
   Result<v1::Result> Wait() { return promise_.get_future().get(); }
