@@ -24,7 +24,7 @@ endforeach()
 
 # It carries its own libstdc++, since a job may have loaded an older one. libgcc
 # stays shared: Python ends a daemon thread at exit by unwinding through this code.
-Python_add_library(opkiln_native MODULE python/native.cc)
+Python_add_library(opkiln_native MODULE python/entry_calls.cc python/interpreter.cc python/native.cc)
 target_compile_definitions(opkiln_native PRIVATE Py_LIMITED_API=0x03090000)
 target_link_libraries(opkiln_native PRIVATE client_rpc)
 target_link_options(opkiln_native PRIVATE -static-libstdc++

@@ -10,6 +10,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
+#include "client/cli/summaries.h"
 #include "client/rpc/progress_display.h"
 #include "common/base/files.h"
 #include "opkiln.pb.h"
@@ -107,7 +108,7 @@ Result<int> ListCommand(const Client& client, const HistoryOptions& options) {
   const std::string query = TRY(QueryOf(options));
   std::vector<Strings> rows = {{"OP", "LAST", "AGO", "REQUESTS", "BUILDS", "KEY"}};
   for (const v1::OpList& list : TRY(AskAll<v1::OpList>(client, "Find", query))) {
-    for (const v1::OpSummary& op : list.ops()) {
+    for (const v1::OpSummary& op : Summaries(list.ops(), !options.json && options.op.empty())) {
       const std::string outcome = OutcomeName(op.outcome());
       if (options.json) {
         PrintLine(JsonObject(

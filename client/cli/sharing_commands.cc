@@ -8,6 +8,8 @@
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/cli/subjects.h"
+#include "client/cli/summaries.h"
+#include "common/base/entry_names.h"
 #include "common/base/files.h"
 #include "opkiln.pb.h"
 
@@ -20,7 +22,7 @@ Result<v1::Result> Ask(const Client& client, std::string_view method,
 }
 
 Result<int> PrintTransferred(const v1::Result& result, bool json) {
-  for (const v1::OpSummary& op : result.transferred()) {
+  for (const v1::OpSummary& op : Summaries(result.transferred(), !json)) {
     PrintLine(json ? JsonObject({{"name", op.name()}, {"key", op.key()}})
                    : op.name() + "  " + op.key().substr(0, 12));
   }
@@ -43,7 +45,12 @@ Result<int> ExportCommand(const Client& client, const BuildOptions& options, con
     const std::string path = client.package().LocateOp(op);
     const bool is_name = op.find_first_of("/:.") == std::string::npos &&
                          !std::filesystem::exists(path + "/op.toml", ignored);
-    is_name ? request.add_names(op) : to_build.ops.push_back(op);
+    const bool is_entry =
+        MatchesAny("triton/ triton-tuning/ inductor-graph/ inductor-autograd/ inductor-tuning/",
+                   GroupOf(op)) &&
+        !std::filesystem::is_regular_file(op, ignored) &&
+        !std::filesystem::exists(op + "/op.toml", ignored);
+    is_name || is_entry ? request.add_names(op) : to_build.ops.push_back(op);
   }
   if (TRY(BuildEach(client, to_build,
                     [&](const Answer& answer) { request.add_keys(answer.key); })) != 0)

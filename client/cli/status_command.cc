@@ -62,6 +62,12 @@ std::string Describe(const v1::Status& status) {
       {"requests",
        fmt::format("{} hits, {} misses, {} joined, {} fetched, {} failed", status.hits(),
                    status.misses(), status.joined(), status.fetched(), status.failures())}};
+  for (const v1::EntryCounts& group : status.entries()) {
+    rows.push_back(
+        {group.group() + "/",
+         fmt::format("{} hits, {} compiled, {} joined, {} fetched, {} failed", group.hits(),
+                     group.compiled(), group.joined(), group.fetched(), group.failures())});
+  }
   Strings reasons;
   for (const auto& [reason, count] : Reasons(status)) {
     if (count > 0) reasons.push_back(fmt::format("{} {}", count, reason));
@@ -117,6 +123,17 @@ std::string Metrics(const std::vector<v1::Status>& statuses) {
                                        {"fetched", status.fetched()},
                                        {"failed", status.failures()}}) {
       add("requests_total", "Requests for ops.", of + label("outcome", outcome), count);
+    }
+    for (const v1::EntryCounts& group : status.entries()) {
+      for (const auto& [outcome, count] :
+           std::map<std::string, double>{{"hit", group.hits()},
+                                         {"built", group.compiled()},
+                                         {"joined", group.joined()},
+                                         {"fetched", group.fetched()},
+                                         {"failed", group.failures()}}) {
+        add("entry_requests_total", "Requests for keyed entries.",
+            of + label("group", group.group()) + label("outcome", outcome), count);
+      }
     }
     for (const auto& [reason, count] : Reasons(status))
       add("misses_total", "Builds, by their cause.", of + label("reason", reason), count);

@@ -10,66 +10,18 @@
 #include "client/rpc/launcher.h"
 #include "client/rpc/progress_display.h"
 #include "common/config/config.h"
+#include "entry_calls.h"
+#include "interpreter.h"
 
 namespace opkiln {
 namespace {
 
-using Object = std::unique_ptr<PyObject, void (*)(PyObject*)>;
-
-Object Own(PyObject* object) { return {object, Py_DecRef}; }
-
-PyObject* ToPython(const std::string& text) {
-  return PyUnicode_DecodeFSDefaultAndSize(text.data(), static_cast<Py_ssize_t>(text.size()));
-}
-
-PyObject* ToPython(const Strings& texts) {
-  Object list = Own(PyList_New(0));
-  for (const std::string& text : texts) {
-    const Object item = Own(ToPython(text));
-    if (!list || !item || PyList_Append(list.get(), item.get()) != 0) return nullptr;
-  }
-  return list.release();
-}
-
-// ToText() and ToTexts() are converters for the "O&" format of PyArg_ParseTuple().
-int ToText(PyObject* object, void* into) {
-  const Object bytes = Own(PyUnicode_EncodeFSDefault(object));
-  if (!bytes) return 0;
-  static_cast<std::string*>(into)->assign(PyBytes_AsString(bytes.get()), PyBytes_Size(bytes.get()));
-  return 1;
-}
-
-int ToTexts(PyObject* object, void* into) {
-  const Py_ssize_t size = PySequence_Size(object);
-  for (Py_ssize_t i = 0; i < size; ++i) {
-    const Object item = Own(PySequence_GetItem(object, i));
-    if (!item || ToText(item.get(), &static_cast<Strings*>(into)->emplace_back()) == 0) return 0;
-  }
-  return size < 0 ? 0 : 1;
-}
-
-PyObject* Raise(const Error& error) {
-  // A Python signal handler has already set an exception, which must not be replaced.
-  if (error.code == Code::kInterrupted) return nullptr;
-  const Object package = Own(PyImport_ImportModule("opkiln._base"));
-  const Object type = Own(package ? PyObject_GetAttrString(package.get(), "BuildError") : nullptr);
-  const Object message = Own(type ? ToPython(Printable(error.message)) : nullptr);
-  if (message) PyErr_SetObject(type.get(), message.get());
-  return nullptr;
-}
-
-// Runs `call` with a client, and releases the GIL meanwhile. The client takes the GIL back ten
-// times a second so that Python's signal handlers run.
+// Runs `call` with a client, and releases the GIL meanwhile.
 template <typename T>
 Result<T> WithClient(const std::string& package, Environment environment,
                      const std::function<Result<T>(const Client&)>& call) {
-  PyThreadState* thread = PyEval_SaveThread();
-  const auto interrupted = [&] {
-    PyEval_RestoreThread(thread);
-    const bool raised = PyErr_CheckSignals() != 0;
-    thread = PyEval_SaveThread();
-    return raised;
-  };
+  WithoutGil unlocked;
+  const auto interrupted = [&] { return unlocked.IsInterrupted(); };
   static std::atomic<bool> on_temporary_home = false;
   Result<T> result = Fail(Code::kSystem, "");
   if (!on_temporary_home) {
@@ -86,33 +38,32 @@ Result<T> WithClient(const std::string& package, Environment environment,
       Say(result.error().message + ". Using the temporary home " + client->home().folder());
     result = call(*client);
   }
-  PyEval_RestoreThread(thread);
+  unlocked.End();
   return result;
 }
 
 PyObject* Ask(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
-  static std::array names = {"package",      "method",
-                             "op_file",      "op_json",
-                             "alias",        "alias_inputs",
-                             "gpus",         "cpu",
-                             "target_file",  "cached_only",
-                             "variables",    "argv",
-                             "probe_source", static_cast<const char*>(nullptr)};
+  static std::array names = {
+      "package",      "method", "op_file",      "op_json",     "alias",
+      "alias_inputs", "gpus",   "cpu",          "target_file", "cached_only",
+      "variables",    "argv",   "probe_source", "quiet",       static_cast<const char*>(nullptr)};
   std::string package;
   std::string method;
   Request request;
   int cached_only = 0;
+  int quiet = 0;
   Strings variables;
   std::string probe_source;
   if (PyArg_ParseTupleAndKeywords(
-          args, keywords, "O&O&|$O&O&O&O&O&O&O&pO&O&O&", const_cast<char**>(names.data()), ToText,
+          args, keywords, "O&O&|$O&O&O&O&O&O&O&pO&O&O&p", const_cast<char**>(names.data()), ToText,
           &package, ToText, &method, ToText, &request.op_file, ToText, &request.op_json, ToText,
           &request.alias, ToTexts, &request.alias_inputs, ToTexts, &request.gpus, ToText,
           &request.cpu, ToText, &request.target_file, &cached_only, ToTexts, &variables, ToTexts,
-          &request.argv, ToText, &probe_source) == 0) {
+          &request.argv, ToText, &probe_source, &quiet) == 0) {
     return nullptr;
   }
   request.cached_only = cached_only != 0;
+  request.quiet = quiet != 0;
   if (!probe_source.empty()) request.probe_source = probe_source;
   for (const std::string& variable : variables) {
     request.variables[variable.substr(0, variable.find('='))] = After(variable, "=");
@@ -122,10 +73,11 @@ PyObject* Ask(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
                          [&](const Client& client) { return client.Ask(method, request); });
   if (!answer && answer.error().code == Code::kNotCached) Py_RETURN_NONE;
   if (!answer) return Raise(answer.error());
-  return Py_BuildValue("{sisNsNsNsNsN}", "exit_code", answer->compiled.exit_code, "cuda_toolkit",
+  return Py_BuildValue("{sisNsNsNsNsNsN}", "exit_code", answer->compiled.exit_code, "cuda_toolkit",
                        ToPython(answer->cuda_toolkit), "path", ToPython(answer->path), "commands",
                        ToPython(answer->commands), "warnings", ToPython(answer->warnings),
-                       "cuda_arch_list", ToPython(answer->cuda_arch_list));
+                       "cuda_arch_list", ToPython(answer->cuda_arch_list), "gpu_models",
+                       ToPython(answer->gpu_models));
 }
 
 PyObject* Cpu(PyObject* /*module*/, PyObject* argument) {
@@ -158,6 +110,15 @@ PyObject* Disabled(PyObject* /*module*/, PyObject* /*unused*/) {
   return PyBool_FromLong(IsDisabled(ProcessEnvironment()) ? 1 : 0);
 }
 
+PyObject* AdapterIsOn(PyObject* /*module*/, PyObject* argument) {
+  std::string name;
+  if (ToText(argument, &name) == 0) return nullptr;
+  const Config config(ProcessEnvironment());
+  if (!config.Check()) return Raise(config.Check().error());
+  return PyBool_FromLong(
+      (name == "triton" ? config.settings().triton : config.settings().torch_compile) ? 1 : 0);
+}
+
 PyObject* LocateOp(PyObject* /*module*/, PyObject* args) {
   std::string package;
   std::string name;
@@ -185,6 +146,10 @@ PyMODINIT_FUNC PyInit__native() {
       {"drop_in_variables", opkiln::DropIn, METH_O, nullptr},
       {"wrap_compiler", opkiln::Wrap, METH_VARARGS, nullptr},
       {"is_disabled", opkiln::Disabled, METH_NOARGS, nullptr},
+      {"adapter_is_on", opkiln::AdapterIsOn, METH_O, nullptr},
+      {"get_entries", opkiln::CallGetEntries, METH_VARARGS, nullptr},
+      {"put_entry", opkiln::CallPutEntry, METH_VARARGS, nullptr},
+      {"hash_file", opkiln::CallHashFile, METH_VARARGS, nullptr},
       {"locate_op", opkiln::LocateOp, METH_VARARGS, nullptr},
       {"say", opkiln::SayText, METH_O, nullptr},
       {},

@@ -74,7 +74,10 @@ Session NewSession(Stream& stream) {
 }
 
 void Submit(nghttp2_session* session, std::string_view method) {
-  nghttp2_submit_settings(session, NGHTTP2_FLAG_NONE, nullptr, 0);
+  // With HTTP/2's default window, the daemon would stop to wait after each 64 KiB of an entry.
+  constexpr nghttp2_settings_entry kWindow{NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, 1 << 30};
+  nghttp2_submit_settings(session, NGHTTP2_FLAG_NONE, &kWindow, 1);
+  nghttp2_session_set_local_window_size(session, NGHTTP2_FLAG_NONE, 0, kWindow.value);
   const std::string path = "/opkiln.v1.Opkiln/" + std::string(method);
   const std::array headers = {Header(":method", "POST"),
                               Header(":scheme", "http"),
@@ -146,6 +149,9 @@ Result<> Call(int socket, std::string_view method, std::string_view request,
   // Counted in polls, so that the time for which a job is suspended is left out.
   std::chrono::milliseconds silence{0};
   while (!stream.closed) {
+    if (patience.has_enough && patience.has_enough()) return {};
+    if (patience.deadline && std::chrono::steady_clock::now() > *patience.deadline)
+      return Fail(Code::kSystem, "the daemon gave no answer in time");
     const uint8_t* frames = nullptr;
     for (ssize_t size = 0; (size = nghttp2_session_mem_send(session.get(), &frames)) > 0;) {
       unsent.append(Text(frames, size));

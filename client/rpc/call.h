@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <functional>
+#include <optional>
 #include <string_view>
 
 #include "common/base/result.h"
@@ -16,6 +17,10 @@ struct Patience {
   // Polled ten times a second and after each signal. If it returns true, the call fails with
   // kInterrupted.
   std::function<bool()> interrupted;
+  // The call fails with kSystem at this time, even if the daemon still sends progress.
+  std::optional<std::chrono::steady_clock::time_point> deadline;
+  // Asked after each message. If it returns true, the call succeeds and is left open.
+  std::function<bool()> has_enough;
 };
 
 // One gRPC call of opkiln.v1.Opkiln on a new, non-blocking connection, made on

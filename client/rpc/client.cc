@@ -31,6 +31,15 @@ std::string LoadedLibstdcxx() {
   return path;
 }
 
+// Returns who the caller is, without what only a command needs.
+RequestContext IdentityOf(const Environment& environment, const Settings& settings) {
+  return {
+      .view = ViewId::OfThisProcess(),
+      .job = std::string(Get(environment, "SLURM_JOB_ID")),
+      .rank = std::string(Get(environment, environment.contains("RANK") ? "RANK" : "SLURM_PROCID")),
+      .settings = settings};
+}
+
 RequestContext ContextOf(const Environment& environment, const Settings& settings) {
   Environment allowed = AllowedVariables(environment);
   std::string others;
@@ -38,16 +47,13 @@ RequestContext ContextOf(const Environment& environment, const Settings& setting
     if (!allowed.contains(name) && !IsOwnVariable(name))
       others.append(name).append("=").append(value).push_back('\0');
   }
-  return {
-      .environment = std::move(allowed),
-      .other_variables = std::move(others),
-      .limits = OwnLimits(),
-      .view = ViewId::OfThisProcess(),
-      .job = std::string(Get(environment, "SLURM_JOB_ID")),
-      .cgroup = ReadFile("/proc/self/cgroup").value_or(""),
-      .libstdcxx = LoadedLibstdcxx(),
-      .rank = std::string(Get(environment, environment.contains("RANK") ? "RANK" : "SLURM_PROCID")),
-      .settings = settings};
+  RequestContext context = IdentityOf(environment, settings);
+  context.environment = std::move(allowed);
+  context.other_variables = std::move(others);
+  context.limits = OwnLimits();
+  context.cgroup = ReadFile("/proc/self/cgroup").value_or("");
+  context.libstdcxx = LoadedLibstdcxx();
+  return context;
 }
 
 bool FailedWith(const auto& result, Code code) { return !result && result.error().code == code; }
@@ -183,28 +189,47 @@ Result<Answer> Client::Ask(std::string_view method, const Request& request) cons
   RequestContext context = ContextOf(environment_, settings_);
   for (const auto& [name, value] : request.variables) context.environment[name] = value;
   context.quiet = request.quiet;
-  return Stream(method, std::move(context),
-                [&](const RequestContext& now) { return EncodeRequest(request, now); });
+  return Stream(
+      method, std::move(context),
+      [&](const RequestContext& now) { return EncodeRequest(request, now); }, patience_);
 }
 
 Result<Answer> Client::AskEncoded(std::string_view method, const std::string& request) const {
-  return Stream(method, ContextOf(environment_, settings_), std::bind_front(WithCaller, request));
+  return Stream(method, ContextOf(environment_, settings_), std::bind_front(WithCaller, request),
+                patience_);
 }
 
-Result<Answer> Client::Stream(
-    std::string_view method, RequestContext context,
-    const std::function<std::string(const RequestContext&)>& encode) const {
+Result<Answer> Client::AskBriefly(std::string_view method, const std::string& request,
+                                  std::chrono::seconds wait,
+                                  std::unique_ptr<UnsharedSocket>* connection) const {
+  RequestContext context = IdentityOf(environment_, settings_);
+  context.quiet = true;
+  Patience patience = patience_;
+  // That leaves time to replace a daemon that hangs.
+  if (settings_.response_timeout.count() > 0)
+    patience.deadline = std::chrono::steady_clock::now() + wait + 3 * settings_.response_timeout;
+  return Stream(method, std::move(context), std::bind_front(WithCaller, std::cref(request)),
+                std::move(patience), connection);
+}
+
+Result<Answer> Client::Stream(std::string_view method, RequestContext context,
+                              const std::function<std::string(const RequestContext&)>& encode,
+                              Patience patience,
+                              std::unique_ptr<UnsharedSocket>* connection) const {
   Result<Answer> answer;
+  if (connection != nullptr) patience.has_enough = [&] { return answer.has_value(); };
   TRY(WithDaemon(
       [&](int socket) -> Result<> {
         answer = Fail(Code::kUnavailable, "the daemon sent no answer");
         ProgressDisplay display;
-        TRY(Call(socket, method, encode(context), patience_, [&](auto message) {
+        auto kept = connection != nullptr ? std::make_unique<UnsharedSocket>(socket) : nullptr;
+        TRY(Call(socket, method, encode(context), patience, [&](auto message) {
           Event event = DecodeEvent(message);
           if (const auto* progress = std::get_if<Progress>(&event))
             return context.quiet ? void() : display.Show(*progress);
           answer = std::get<Result<Answer>>(std::move(event));
         }));
+        if (answer && kept) (*connection = std::move(kept))->Detach();
         if (answer) return {};
         if (answer.error().code == Code::kNeedMounts) {
           if (context.mounts) return Fail(Code::kSystem, "cannot read /proc/self/mountinfo");

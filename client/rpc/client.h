@@ -2,12 +2,14 @@
 #define OPKILN_CLIENT_RPC_CLIENT_H_
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "client/rpc/call.h"
 #include "client/rpc/messages.h"
+#include "client/rpc/unshared_socket.h"
 #include "common/config/config.h"
 #include "common/config/home.h"
 #include "common/config/package.h"
@@ -39,6 +41,13 @@ class Client {
 
   // Like Ask(), for Export, Import and GetKey. `request` is encoded, and lacks the field `caller`.
   Result<Answer> AskEncoded(std::string_view method, const std::string& request) const;
+
+  // Like AskEncoded(), for the calls in entries.h, which run no command. It sends no variables,
+  // shows nothing, and gives up when `wait` and three times the response timeout have passed. With
+  // `connection`, it returns as soon as it has the result, and leaves the call open there.
+  Result<Answer> AskBriefly(std::string_view method, const std::string& request,
+                            std::chrono::seconds wait = {},
+                            std::unique_ptr<UnsharedSocket>* connection = nullptr) const;
 
   // Makes a unary call. The request and the response are encoded messages.
   Result<std::string> Query(std::string_view method, std::string_view request) const;
@@ -81,7 +90,9 @@ class Client {
   Result<std::string> ProbeGpus() const;
   // Makes a streaming call. `encode` gives its request.
   Result<Answer> Stream(std::string_view method, RequestContext context,
-                        const std::function<std::string(const RequestContext&)>& encode) const;
+                        const std::function<std::string(const RequestContext&)>& encode,
+                        Patience patience,
+                        std::unique_ptr<UnsharedSocket>* connection = nullptr) const;
   // Stops a daemon that could not read a request, if it is idle and older than this client.
   // Otherwise the error says what to do. `pid` is the daemon's, from before the request.
   Result<> StopOlderDaemon(const Instance& instance, std::optional<pid_t> pid, const Error& refusal,

@@ -2,32 +2,10 @@
 
 #include <unistd.h>
 
-#include <protozero/pbf_reader.hpp>
-#include <protozero/pbf_writer.hpp>
-
-// This header is included for its field numbers alone. Nothing here needs libprotobuf's code.
-#include "opkiln.pb.h"
+#include "client/rpc/wire.h"
 
 namespace opkiln {
 namespace {
-
-using protozero::pbf_reader;
-using protozero::pbf_wire_type;
-using protozero::pbf_writer;
-
-constexpr uint32_t Bytes(int field) {
-  return protozero::tag_and_type(field, pbf_wire_type::length_delimited);
-}
-constexpr uint32_t Varint(int field) {
-  return protozero::tag_and_type(field, pbf_wire_type::varint);
-}
-constexpr uint32_t Double(int field) {
-  return protozero::tag_and_type(field, pbf_wire_type::fixed64);
-}
-
-void AddText(pbf_writer& writer, int field, const std::string& text) {
-  if (!text.empty()) writer.add_string(field, text);
-}
 
 void AddTarget(pbf_writer target, const Request& request, const RequestContext& context) {
   for (const std::string& gpu : request.gpus) target.add_string(v1::Target::kGpusFieldNumber, gpu);
@@ -163,6 +141,19 @@ Compiled DecodeCompiled(pbf_reader reader) {
   return compiled;
 }
 
+void DecodeFingerprint(const pbf_reader& node, Answer& answer) {
+  constexpr auto kMessage = pbf_wire_type::length_delimited;
+  if (pbf_reader reader = node; reader.next(v1::Fingerprint::kCudaToolkitFieldNumber, kMessage))
+    answer.cuda_toolkit = reader.get_string();
+  pbf_reader reader = node;
+  if (!reader.next(v1::Fingerprint::kAcceleratorsFieldNumber, kMessage)) return;
+  for (pbf_reader gpus = reader.get_message();
+       gpus.next(v1::GpuReport::kGpusFieldNumber, kMessage);) {
+    if (pbf_reader gpu = gpus.get_message(); gpu.next(v1::Gpu::kNameFieldNumber, kMessage))
+      answer.gpu_models.push_back(gpu.get_string());
+  }
+}
+
 Answer DecodeAnswer(std::string encoded) {
   using Message = v1::Result;
   Answer answer;
@@ -193,10 +184,7 @@ Answer DecodeAnswer(std::string encoded) {
         answer.compiled = DecodeCompiled(reader.get_message());
         break;
       case Bytes(Message::kFingerprintFieldNumber):
-        if (pbf_reader node = reader.get_message();
-            node.next(v1::Fingerprint::kCudaToolkitFieldNumber, pbf_wire_type::length_delimited)) {
-          answer.cuda_toolkit = node.get_string();
-        }
+        DecodeFingerprint(reader.get_message(), answer);
         break;
       case Bytes(Message::kCudaArchListFieldNumber):
         answer.cuda_arch_list = reader.get_string();
@@ -229,10 +217,6 @@ std::unexpected<Error> DecodeFailure(pbf_reader reader) {
   if (error.message.contains(", and the request is from a newer one."))
     error.code = Code::kOutdated;
   return std::unexpected(std::move(error));
-}
-
-std::unexpected<Error> Unreadable() {
-  return Fail(Code::kSystem, "cannot read the daemon's answer; run `opkiln stop` and try again");
 }
 
 }  // namespace

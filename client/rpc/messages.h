@@ -57,7 +57,7 @@ struct RequestContext {
 };
 
 std::string EncodeRequest(const Request& request, const RequestContext& context);
-// Adds the field `caller` to an encoded Export, Import or GetKey request.
+// Adds the field `caller` to the encoded request of any streaming call.
 std::string WithCaller(std::string encoded, const RequestContext& context);
 
 struct Progress {
@@ -95,6 +95,7 @@ struct Answer {
   std::string warnings;
   std::string cuda_arch_list;
   std::string cuda_toolkit;
+  Strings gpu_models;
   Compiled compiled;
   std::string encoded;  // The whole Result, for those who link libprotobuf.
 };
