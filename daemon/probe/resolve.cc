@@ -143,8 +143,12 @@ Result<ResolvedOp> Resolve(v1::Op op, Hardware& hardware, const ProbeContext& co
 
   resolved.cxx = TRY(FindCxx(resolved.cpu.machine(), context));
   MoveNativeToOptions(resolved);
-  if (resolved.op.has_torch()) TRY(CheckCompilerForTorch(resolved.op, resolved.cxx, context));
-  if (AsksForNative(resolved.cxx_options) || AsksForNative(resolved.link_options)) {
+  resolved.keeps_native = resolved.op.flags_are_tested() && !hardware.is_elsewhere() &&
+                          resolved.backend == v1::BACKEND_CPU;
+  if (resolved.op.has_torch() && !resolved.op.flags_are_tested())
+    TRY(CheckCompilerForTorch(resolved.op, resolved.cxx, context));
+  if (!resolved.keeps_native &&
+      (AsksForNative(resolved.cxx_options) || AsksForNative(resolved.link_options))) {
     Strings command = resolved.cxx.command;
     Append(command, {"-x", "c++"});
     resolved.cxx_native = TRY(ProbeCpuFlags(command, {}, resolved.cpu, context));

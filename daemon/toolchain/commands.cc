@@ -81,8 +81,10 @@ Options AllOptions(const ResolvedOp& resolved, const Options& own, Dialect diale
   Extend(options, FolderOptions(Meaning::kSystemIncludeDir,
                                 dialect == Dialect::kNvcc ? "-isystem" : "-idirafter",
                                 resolved.fallback_include_dirs, dialect));
-  return ReplaceNative(LimitDebugInfo(std::move(options), dialect, resolved.debug_info), dialect,
-                       native, /*add_macro=*/!resolved.from_torch_call);
+  options = LimitDebugInfo(std::move(options), dialect, resolved.debug_info);
+  if (resolved.keeps_native) return options;
+  return ReplaceNative(std::move(options), dialect, native,
+                       /*add_macro=*/!resolved.from_torch_call);
 }
 
 void AddOptions(Action& action, const Options& options, const ResolvedOp& resolved) {
@@ -219,8 +221,10 @@ Action PlanLink(const ResolvedOp& resolved, const std::vector<records::Blob>& ob
     action.blobs[name] = object;
     action.argv.push_back(Arg::Input(name));
   }
-  const Strings flags = Render(ReplaceNative(resolved.link_options, Dialect::kGnu,
-                                             resolved.cxx_native, /*add_macro=*/false));
+  const Strings flags =
+      Render(resolved.keeps_native ? resolved.link_options
+                                   : ReplaceNative(resolved.link_options, Dialect::kGnu,
+                                                   resolved.cxx_native, /*add_macro=*/false));
   if (!resolved.op.executable() && !std::ranges::contains(flags, "-shared"))
     action.Add({"-shared"});
   // Without -fopenmp, an op that uses OpenMP links and then fails to load.

@@ -68,6 +68,7 @@ struct ResolvedOp {
   v1::Cpu cpu;
   Compiler cxx;
   CpuFlags cxx_native;
+  bool keeps_native = false;  // The host compiler gets `native` in place of `cxx_native`.
   Toolkit toolkit;
   Compiler gpu_host;  // nvcc's host compiler.
   CpuFlags gpu_native;

@@ -11,3 +11,5 @@ class BuildError(RuntimeError):
 
     # Tracebacks and pickles use the public name.
     __module__ = "opkiln"
+    # The Failure.Code of opkiln.proto.
+    _code = 0

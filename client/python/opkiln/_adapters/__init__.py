@@ -9,9 +9,10 @@ functions.
 from __future__ import annotations
 
 import functools
+import os
 import sys
 import threading
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,6 +48,49 @@ def call_before(owner: Any, name: str, action: Callable[[], None]) -> None:
         return function(*args, **kwargs)
 
     setattr(owner, name, wrapper)
+
+
+def replace(module: ModuleType, name: str, wrapper: Callable[..., Any]) -> None:
+    """Replaces a function of Triton or torch, also in their modules that have imported it."""
+    original = getattr(module, name)
+    functools.update_wrapper(wrapper, original)
+    for method in ("cache_clear", "cache_info"):
+        if hasattr(original, method) and not hasattr(wrapper, method):
+            setattr(wrapper, method, getattr(original, method))
+    importers = ("triton", "torch._inductor", "torch._functorch", "torch._dynamo")
+    for module_name, importer in list(sys.modules.items()):
+        if module_name.startswith(importers) and isinstance(importer, ModuleType):
+            names = vars(importer)
+            if names.get(name) is original:
+                names[name] = wrapper
+
+
+def with_globals(function: Any, **replacements: Any) -> Callable[..., Any]:
+    """Returns a copy of a function that sees other values for some of its global names."""
+    function = getattr(function, "__wrapped__", function)
+    copy = FunctionType(
+        function.__code__,
+        {**function.__globals__, **replacements},
+        function.__name__,
+        function.__defaults__,
+        function.__closure__,
+    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def copy_file(source: str, target: str) -> None:
+    """Copies a library or a program by a rename, since the old copy may be in use."""
+    import filecmp
+    import shutil
+
+    if os.path.exists(target) and filecmp.cmp(source, target, shallow=False):
+        return
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    staged = f"{target}.{os.urandom(8).hex()}"
+    shutil.copyfile(source, staged)
+    os.chmod(staged, os.stat(staged).st_mode | 0o100)
+    os.replace(staged, target)
 
 
 def defer(

@@ -10,7 +10,7 @@ import threading
 
 from ... import _native
 from ..._base import PACKAGE, BuildError
-from .. import call_before, called_by
+from .. import call_before, called_by, copy_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -146,21 +146,6 @@ def _build(function: str, arguments: dict[str, Any]) -> tuple[str, _native.Answe
     return versioned, answer
 
 
-def _copy_into(folder: str, library: str) -> None:
-    """Copies the library into `folder` by a rename, since the old copy may be in use."""
-    import filecmp
-    import shutil
-
-    copy = os.path.join(folder, os.path.basename(library))
-    if os.path.exists(copy) and filecmp.cmp(library, copy, shallow=False):
-        return
-    os.makedirs(folder, exist_ok=True)
-    staged = f"{copy}.{os.urandom(8).hex()}"
-    shutil.copyfile(library, staged)
-    os.chmod(staged, os.stat(staged).st_mode | 0o100)
-    os.replace(staged, copy)
-
-
 def _use_torchs_builder(function: str, arguments: dict[str, Any], reason: str) -> Any:
     from . import _flags
 
@@ -199,7 +184,7 @@ def serve(function: str, arguments: dict[str, Any]) -> Any:
         for text in filter(None, [*answer["commands"], answer["warnings"].strip()]):
             _native.say(text)
     if arguments.get("build_directory"):
-        _copy_into(arguments["build_directory"], path)
+        copy_file(path, os.path.join(arguments["build_directory"], os.path.basename(path)))
     if arguments.get("is_standalone"):
         return path
     if not is_module:
