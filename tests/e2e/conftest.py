@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import Gate, Node, Op, run
+from tests.jit import NEWEST, TORCH_2_7
 
 
 def pytest_runtest_setup(item):
@@ -45,6 +46,17 @@ def make_node(tmp, mount):
 @pytest.fixture
 def node(tmp, make_node):
     return make_node(tmp / "home")
+
+
+@pytest.fixture(params=[NEWEST, pytest.param(TORCH_2_7, marks=pytest.mark.full)], ids=["new", "2.7"])
+def stack(request):
+    """Torch and Triton in their newest versions, and in those of torch 2.7."""
+    return request.param
+
+
+@pytest.fixture
+def newest():
+    return NEWEST
 
 
 @pytest.fixture
