@@ -62,21 +62,20 @@ void EntryCache::Fetch(const EntryName& name, const EntryFilter& filter, FetchRe
   request.may_fit = [made_before = filter.made_before](const records::Run& run, const PathMap&) {
     return IsOldEnough(run, made_before);
   };
-  request.fits = request.may_fit;
   request.progress = std::make_shared<BuildProgress>();
   request.is_one_of_many = true;
-  remote_.Fetch(filter.sharing, std::move(request),
-                [this, name, done = std::move(done)](FetchResult result) {
-                  Fetched fetched{.lease = std::move(result.lease),
-                                  .is_leased_elsewhere = result.is_leased_elsewhere,
-                                  .notes = std::move(result.notes)};
-                  if (result.run) {
-                    std::ignore = store_.Keep(name.id.bytes(), *result.run, name.name);
-                    fetched.entry = {*std::move(result.run), std::move(result.pins)};
-                    if (!Read(*fetched.entry)) fetched.entry.reset();
-                  }
-                  done(std::move(fetched));
-                });
+  remote_.Fetch(filter.sharing, std::move(request), [done = std::move(done)](FetchResult result) {
+    Fetched fetched{.lease = std::move(result.lease),
+                    .is_leased_elsewhere = result.is_leased_elsewhere,
+                    .notes = std::move(result.notes)};
+    if (result.run) fetched.entry = {*std::move(result.run), {}, std::move(result.value)};
+    done(std::move(fetched));
+  });
+}
+
+void EntryCache::Keep(const EntryName& name, StoredEntry fetched) {
+  if (store_.AddBlob(fetched.value, fetched.run.output(), fetched.pins))
+    std::ignore = store_.Keep(name.id.bytes(), std::move(fetched.run), name.name);
 }
 
 Result<StoredEntry> EntryCache::Add(const EntryName& name, const v1::NewEntry& entry,

@@ -53,6 +53,9 @@ class EntryCache {
   void Fetch(const EntryName& name, const EntryFilter& filter, FetchRequest request,
              std::function<void(Fetched)> done);
 
+  // Stores what Fetch() has found, if there is room.
+  void Keep(const EntryName& name, StoredEntry fetched);
+
   // Stores the entry, unless a version other than the one that it replaces is stored. Returns the
   // version that is stored afterwards, whose value may be unread.
   Result<StoredEntry> Add(const EntryName& name, const v1::NewEntry& entry,

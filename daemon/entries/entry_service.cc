@@ -55,8 +55,10 @@ void EntryService::AskTier(const std::shared_ptr<Lookup>& lookup,
   cache_.Fetch(query.name, query.filter, std::move(request),
                [this, lookup, ticket](EntryCache::Fetched fetched) {
                  if (fetched.entry) {
+                   Serve(*lookup, *fetched.entry, v1::OUTCOME_FETCHED);
+                   cache_.Keep(lookup->query.name, *std::move(fetched.entry));
                    if (ticket) leases_.End(lookup->query.name.id, ticket, /*may_wait_again=*/true);
-                   return Serve(*lookup, *std::move(fetched.entry), v1::OUTCOME_FETCHED);
+                   return;
                  }
                  if (ticket) return OnTierMiss(lookup, *ticket, std::move(fetched));
                  lookup->done(Miss(v1::FoundEntry::STATE_UNSPECIFIED, std::move(fetched.notes)));

@@ -118,10 +118,15 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
 
   Result<> TakeIfItFits(const records::RemoteEntry& entry, const RemoteKey& key) {
     const BlobSource source = std::bind_front(&TierConnection::Get, &connection_);
-    if (!entry.run().has_keyed())
+    if (entry.run().has_keyed()) {
+      Strings outputs = TRY(UnpackOutputs(entry, source));
+      if (outputs.size() != 1) return Fail(Code::kDamaged, "an entry is malformed");
+      result_.value = std::move(outputs[0]);
+    } else {
       TRY(store_.PutManifest(entry.run().manifest(), TRY(UnpackManifest(entry, source))));
-    if (!request_.fits(entry.run(), key.roots)) return {};
-    result_.pins = TRY(StoreOutputs(entry, TRY(UnpackOutputs(entry, source)), store_));
+      if (!request_.fits(entry.run(), key.roots)) return {};
+      result_.pins = TRY(StoreOutputs(entry, TRY(UnpackOutputs(entry, source)), store_));
+    }
     result_.run = entry.run();
     result_.key = key;
     return {};

@@ -44,7 +44,8 @@ struct FetchRequest {
 };
 
 struct FetchResult {
-  std::optional<records::Run> run;  // Its outputs are in the store.
+  std::optional<records::Run> run;  // Its outputs are in the store, unless it is a keyed entry.
+  std::string value;                // A keyed entry's, which is served before it is stored.
   RemoteKey key;                    // The key that it was found under.
   Pins pins;
   std::vector<records::Run> unfit;   // The tier's runs of the graph that did not fit.

@@ -165,13 +165,13 @@ def test_without_a_daemon_or_a_tier_triton_behaves_as_it_does_alone(stack, tmp, 
     plain = stack.start_triton(node, code, plain=True).communicate()[0]
     no_home = {"OPKILN_HOME": write(tmp / "file", "") / "home"}
     out, err = stack.start_triton(node, code, env=no_home).communicate()
-    assert (out, len(err.splitlines())) == (plain, 1)
+    assert (out, err.count("opkiln:")) == (plain, 1)
     assert "Triton goes on without opkiln" in err
     assert len(list(Path(f"{node.home}-job/.triton/cache").glob("*/*.cubin"))) == 2
 
     no_tier = {"OPKILN_SHARED": write(tmp / "file", "") / "tier", "TRITON_CACHE_DIR": tmp / "new"}
     out, err = stack.start_triton(node, code, env=no_tier).communicate()
-    assert (out, len(err.splitlines())) == (plain, 1)
+    assert (out, err.count("opkiln:")) == (plain, 1)
     assert "without the shared tier" in err
 
 

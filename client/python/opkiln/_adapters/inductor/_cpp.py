@@ -144,6 +144,27 @@ def patch_kernels(module: ModuleType) -> None:
         replace(module, "_precompile_header", precompile_header)
 
 
+def _probe_command(isa: Any, code: str) -> tuple[list[str], str, list[str]]:
+    from torch._inductor.cpp_builder import CppBuilder, CppTorchOptions
+
+    options = CppTorchOptions(vec_isa=isa, warning_all=False)
+    compiler, _, flags = _split(CppBuilder("probe", ["probe.cpp"], options, "/"))
+    return compiler, code, flags
+
+
+@functools.cache
+def _build_likely_probes(module: ModuleType) -> None:
+    """Builds side by side the slow probes, which Inductor is about to ask for one by one."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    features = set(module.x86_isa_checker())
+    likely = [isa for isa in module.supported_vec_isa_list if set(str(isa).split()) <= features]
+    with ThreadPoolExecutor() as pool:
+        # Each error comes again when Inductor asks.
+        for isa in likely:
+            pool.submit(_build, "inductor_probe", *_probe_command(isa, isa._avx_code))
+
+
 def patch_probes(module: ModuleType) -> None:
     isa_class = expect(module, "VecISA")
     check_plainly = expect(isa_class, "check_build", "self", "code")
@@ -154,12 +175,9 @@ def patch_probes(module: ModuleType) -> None:
             return check_plainly(self, code)
         import ctypes
 
-        from torch._inductor.cpp_builder import CppBuilder, CppTorchOptions
-
-        options = CppTorchOptions(vec_isa=self, warning_all=False)
         try:
-            compiler, _, flags = _split(CppBuilder("probe", ["probe.cpp"], options, "/"))
-            library = _build("inductor_probe", compiler, code, flags)
+            _build_likely_probes(module)
+            library = _build("inductor_probe", *_probe_command(self, code))
         except (AttributeError, BuildError, ValueError) as error:
             if isinstance(error, BuildError) and _library.failed_to_compile(error):
                 return False

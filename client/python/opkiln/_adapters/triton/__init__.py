@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 
+from .. import call_before
 from .._switch import expect
 from . import _autotuner, _cache, _folder, _host_code, _key
 from ._shared import switch
@@ -28,3 +29,9 @@ def patch(module: ModuleType) -> None:
     _key.patch(cache if hasattr(cache, "triton_key") else compiler)
     _autotuner.patch(part("runtime.autotuner"), expect(module, "JITFunction"))
     _host_code.patch(part("runtime.build"))
+
+
+def patch_dynamo(module: ModuleType) -> None:
+    """torch.compile() needs Triton's key on any device, but only once it has traced the model."""
+    if context := getattr(module, "OptimizeContext", None):
+        call_before(context, "__init__", _key.hash_ahead)

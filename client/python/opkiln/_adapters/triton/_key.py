@@ -11,6 +11,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import sys
 from types import SimpleNamespace
 
 from ... import _native
@@ -50,6 +51,16 @@ def _open(path: str, *args: Any, **kwargs: Any) -> Any:
         return open(path, *args, **kwargs)
     chunks = iter([_Contents(path)])
     return contextlib.nullcontext(SimpleNamespace(read=lambda size=-1: next(chunks, b"")))
+
+
+@functools.cache
+def hash_ahead() -> None:
+    """Has the daemon read the library in the background, if it is new to this node."""
+    path = getattr(sys.modules.get("triton._C.libtriton"), "__file__", None)
+    if path and switch.is_on:
+        # The call that needs the digest reports any fault.
+        with contextlib.suppress(BuildError):
+            _native.hash_file(PACKAGE, os.path.abspath(path), True)
 
 
 def patch(module: ModuleType) -> None:
