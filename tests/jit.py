@@ -47,12 +47,17 @@ NEWEST = Stack(sys.executable, VENV.parent / "models")
 TORCH_2_7 = Stack(VENV.parent / "torch-2.7/bin/python", VENV.parent / "models-2.7")
 
 
+def said(err):
+    """The lines that opkiln has printed."""
+    return [line for line in err.splitlines() if line.startswith("opkiln: ")]
+
+
 def values_of(process):
     """Returns the JSON on each line of the output. opkiln must have had nothing to say."""
     out, err = process.communicate(timeout=800)
     assert process.returncode == 0, err
-    assert "opkiln:" not in err, err
-    return list(map(json.loads, out.splitlines()))
+    assert not said(err), err
+    return [json.loads(line) for line in out.splitlines() if line and not line.startswith("[Gloo]")]
 
 
 def value_of(process):

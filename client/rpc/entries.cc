@@ -75,7 +75,11 @@ Result<FoundEntries> DecodeEntries(const std::string& result) try {
 
 Result<FoundEntries> GetEntries(const Client& client, const EntryQuery& query) {
   using Message = v1::GetEntriesRequest;
-  const auto wait = query.waits ? client.settings().kernel_wait : std::chrono::seconds(0);
+  // As for each duration, zero turns the limit off.
+  const std::chrono::seconds limit = client.settings().kernel_wait;
+  const std::chrono::seconds wait = !query.waits        ? std::chrono::seconds(0)
+                                    : limit.count() > 0 ? limit
+                                                        : std::chrono::years(1);
   std::string request;
   pbf_writer writer(request);
   for (const EntryKey& key : query.keys) AddKey(pbf_writer(writer, Message::kKeysFieldNumber), key);

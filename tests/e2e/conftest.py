@@ -48,7 +48,9 @@ def node(tmp, make_node):
     return make_node(tmp / "home")
 
 
-@pytest.fixture(params=[NEWEST, pytest.param(TORCH_2_7, marks=pytest.mark.full)], ids=["new", "2.7"])
+@pytest.fixture(
+    params=[NEWEST, pytest.param(TORCH_2_7, marks=pytest.mark.full)], ids=["new", "2.7"]
+)
 def stack(request):
     """Torch and Triton in their newest versions, and in those of torch 2.7."""
     return request.param

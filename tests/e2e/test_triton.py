@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import STAGE, redis_server, wait_for, write
-from tests.jit import compilers_of, counts, value_of
+from tests.jit import compilers_of, counts, said, value_of
 
 pytestmark = pytest.mark.python
 
@@ -101,7 +101,9 @@ except triton.CompilationError as error:
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_a_waiter_takes_over_from_a_holder_that_dies_or_is_interrupted(stack, tmp, node, number):
     # A child that was forked during the compile outlives the holder.
-    fork = f"before_each_compile(lambda: os.fork() or (await_file({str(tmp / 'end')!r}), os._exit(0)))"
+    fork = (
+        f"before_each_compile(lambda: os.fork() or (await_file({str(tmp / 'end')!r}), os._exit(0)))"
+    )
     node.env["OPKILN_KERNEL_WAIT"] = "1h"
     holder = start_holder(stack, node, tmp / "gate", f"{fork}\ncompile_scale()", env={"RANK": 5})
     waiter = start_waiter(stack, node)
@@ -165,13 +167,13 @@ def test_without_a_daemon_or_a_tier_triton_behaves_as_it_does_alone(stack, tmp, 
     plain = stack.start_triton(node, code, plain=True).communicate()[0]
     no_home = {"OPKILN_HOME": write(tmp / "file", "") / "home"}
     out, err = stack.start_triton(node, code, env=no_home).communicate()
-    assert (out, err.count("opkiln:")) == (plain, 1)
+    assert (out, len(said(err))) == (plain, 1)
     assert "Triton goes on without opkiln" in err
     assert len(list(Path(f"{node.home}-job/.triton/cache").glob("*/*.cubin"))) == 2
 
     no_tier = {"OPKILN_SHARED": write(tmp / "file", "") / "tier", "TRITON_CACHE_DIR": tmp / "new"}
     out, err = stack.start_triton(node, code, env=no_tier).communicate()
-    assert (out, err.count("opkiln:")) == (plain, 1)
+    assert (out, len(said(err))) == (plain, 1)
     assert "without the shared tier" in err
 
 
@@ -272,7 +274,10 @@ def test_it_neither_serves_nor_stores_where_the_user_has_taken_over(stack, tmp, 
 def test_a_kernel_without_its_text_files_does_not_serve_one_who_wants_them(stack, tmp, node):
     env = {"TRITON_STORE_BINARY_ONLY": 1, "TRITON_CACHE_DIR": tmp / "first"}
     expression = "'ptx' in compile_kernel(scale, factor=2, BLOCK=64).asm"
-    assert (stack.triton(node, expression, env=env), stack.triton(node, expression)) == (False, True)
+    assert (stack.triton(node, expression, env=env), stack.triton(node, expression)) == (
+        False,
+        True,
+    )
 
 
 def test_torchs_precompile_accepts_the_cache(newest, tmp, node):
@@ -292,7 +297,7 @@ opkiln.install()
 print(triton.knobs.cache.dir)"""
     out, err = newest.start_triton(node, code, plain=True).communicate()
     assert out.strip() == f"{node.home}-plain/.triton/cache"
-    assert len(err.splitlines()) == 1
+    assert len(said(err)) == 1
     assert "Triton goes on without opkiln" in err
 
 

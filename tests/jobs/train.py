@@ -61,7 +61,12 @@ for _ in range(3):
     seconds.append(time.perf_counter() - began)
     losses.append(loss.item())
 misses = counters["inductor"]["fxgraph_cache_miss"]
-report = {"rank": rank, "losses": losses, "first_step": compile_seconds[0] + seconds[0], "graph_misses": misses}
+report = {
+    "rank": rank,
+    "losses": losses,
+    "first_step": compile_seconds[0] + seconds[0],
+    "graph_misses": misses,
+}
 os.write(1, f"{json.dumps(report)}\n".encode())
 if torch.distributed.is_initialized():
     torch.distributed.destroy_process_group()

@@ -113,7 +113,9 @@ def patch_kernels(module: ModuleType) -> None:
         try:
             # Only the objects of a C++ wrapper are written in place.
             needs_lock = len(builders) > 1
-            with FileLock(lock_path, module.LOCK_TIMEOUT) if needs_lock else contextlib.nullcontext():
+            with (
+                FileLock(lock_path, module.LOCK_TIMEOUT) if needs_lock else contextlib.nullcontext()
+            ):
                 library = _build_kernel(builders)
             copy_file(library, target)
             _in_store[target] = library
