@@ -98,7 +98,8 @@ Result<StoredEntry> EntryCache::Add(const EntryName& name, const v1::NewEntry& e
 
 void EntryCache::Upload(const EntryName& name, const StoredEntry& entry, const v1::Sharing& sharing,
                         const std::string& replaces, std::shared_ptr<Lease> lease) {
-  if (sharing.location().empty() || sharing.read_only()) return;
+  // An upload signs anew, so another signer's entry would outlive the trust in its key.
+  if (sharing.location().empty() || sharing.read_only() || entry.run.foreign()) return;
   const Digest id = UploadId(name, sharing);
   {
     const Lock lock(mutex_);
@@ -123,7 +124,6 @@ void EntryCache::Upload(const EntryName& name, const StoredEntry& entry, const v
 
 void EntryCache::UploadIfOwed(const EntryName& name, const StoredEntry& entry,
                               const v1::Sharing& sharing) {
-  if (entry.run.foreign()) return;
   {
     const Lock lock(mutex_);
     const auto next = next_upload_.find(UploadId(name, sharing));

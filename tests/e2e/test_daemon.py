@@ -162,11 +162,29 @@ except grpc.RpcError as error:
 """
 
 
-def test_a_stock_grpc_client_builds_an_op(node, tmp):
+def generate_stubs(folder):
     generate = [sys.executable, "-m", "grpc_tools.protoc", f"-I{ROOT / 'proto'}", "opkiln.proto"]
-    run(*generate, f"--python_out={tmp}", f"--grpc_python_out={tmp}")
+    run(*generate, f"--python_out={folder}", f"--grpc_python_out={folder}")
+
+
+def test_a_stock_grpc_client_builds_an_op(node, tmp):
+    generate_stubs(tmp)
     assert node.opkiln("start").stdout == f"{node.instance}/socket\n"
     done = node.python(STOCK_CLIENT, cwd=tmp, env={"HF_TOKEN": "hunter2"})
     assert value_of(done.stdout.strip()) == 7
     node.stop()
     assert subprocess.run(["grep", "-rq", "hunter2", node.home]).returncode == 1
+
+
+def test_a_stock_grpc_client_runs_the_manuals_example_for_keyed_entries(node, tmp):
+    generate_stubs(tmp)
+    example = (ROOT / "docs/jit.md").read_text().partition("```python")[2].partition("```")[0]
+    program = f"""
+import grpc, opkiln_pb2 as pb, opkiln_pb2_grpc
+stub = opkiln_pb2_grpc.OpkilnStub(grpc.insecure_channel("unix:{node.instance}/socket"))
+digest_of_inputs, compile = "digest", lambda: b"cubin"
+for _ in range(2):
+    exec({example!r})
+    print(pb.FoundEntry.State.Name(entry.state), entry.value)"""
+    node.opkiln("start")
+    assert node.python(program, cwd=tmp).stdout == "STATE_LEASED b''\nSTATE_FOUND b'cubin'\n"

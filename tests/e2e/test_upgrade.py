@@ -10,6 +10,7 @@ from tests.e2e.test_gpu_targets import HALF
 from tests.e2e.test_headers import INCLUDE, TORCH
 from tests.e2e.test_secrets import SECRET, leaks, shown
 from tests.harness import STAGE, VENV, Op, answer_of, run, script, value_of, wait_for, write
+from tests.jit import compilers_of, counts
 
 pytestmark = pytest.mark.full
 
@@ -83,6 +84,22 @@ def test_its_idle_daemon_is_replaced(node, op, command):
     node.opkiln(*command)
     assert node.status()["version"] != "0.2.0"
     assert node.build(op)["outcome"] == "hit"
+
+
+def test_a_store_of_0_4_serves_after_a_triton_job_has_replaced_its_daemon(node, op, newest):
+    with old_program(node, "0.4.0"):
+        built = node.build(op)
+    cubin = newest.triton(node, "compile_scale()")
+    assert counts(node, "triton") == {"compiled": 1}
+    assert node.build(op) == {**built, "outcome": "hit"}
+    node.stop()
+    # Its eviction leaves the entries whole.
+    with released(node, "0.4.0"):
+        node.opkiln("gc")
+    assert (
+        newest.triton(node, "compile_scale()", env={"TRITON_CACHE_DIR": node.home / "t"}) == cubin
+    )
+    assert len(compilers_of(node)) == 1
 
 
 def test_ranks_that_meet_its_daemon_together_all_get_their_op(node, op):

@@ -19,7 +19,7 @@ from ._shared import entries, switch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from types import ModuleType
     from typing import Any
 
@@ -158,7 +158,7 @@ def turn_on(module: ModuleType, function: str, group: str) -> None:
     decide_plainly = expect(module, function)
 
     def decide(*args: Any) -> bool:
-        return decide_plainly(*args) or _serves(group, *args)  # type: ignore[no-any-return]
+        return decide_plainly(*args) or _serves(group, *args)
 
     replace(module, function, decide)
 
@@ -179,17 +179,20 @@ def note_local_hits(cache_class: Any, method: str, group: str) -> None:
     setattr(cache_class, method, staticmethod(look_up))
 
 
+def _counted(fresh_cache: Callable[..., Any]) -> Callable[..., Any]:
+    @contextlib.contextmanager
+    def counted(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        global _fresh_blocks
+        _fresh_blocks += 1
+        try:
+            with fresh_cache(*args, **kwargs) as entered:
+                yield entered
+        finally:
+            _fresh_blocks -= 1
+
+    return counted
+
+
 def patch_fresh_cache(module: ModuleType) -> None:
     for name in filter(vars(module).__contains__, ("fresh_cache", "fresh_inductor_cache")):
-
-        @contextlib.contextmanager
-        def fresh(*args: Any, _plain: Any = getattr(module, name), **kwargs: Any) -> Iterator[Any]:
-            global _fresh_blocks
-            _fresh_blocks += 1
-            try:
-                with _plain(*args, **kwargs) as entered:
-                    yield entered
-            finally:
-                _fresh_blocks -= 1
-
-        replace(module, name, fresh)
+        replace(module, name, _counted(getattr(module, name)))
