@@ -107,7 +107,8 @@ Result<> PutEntries(const Client& client, const std::vector<NewEntry>& entries, 
   pbf_writer writer(request);
   size_t bytes = 0;
   for (const NewEntry& entry : entries) {
-    if ((bytes += entry.value.size()) > kMaxValueBytes)
+    bytes += entry.value.size();
+    if (bytes > kMaxValueBytes)
       return Fail(Code::kUncacheable, entry.key.name + " is not stored, since it is over 256 MiB");
     AddEntry(pbf_writer(writer, Message::kEntriesFieldNumber), entry);
   }

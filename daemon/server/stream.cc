@@ -66,10 +66,11 @@ void Stream::OnClosed() {
 
 void Stream::WriteLastWhenReady() {
   if (writing_ || closed_ || !last_) return;
+  const v1::BuildEvent& event = *last_;
   writing_ = true;
   auto* written = new Completion([self = shared_from_this()](bool) {});
-  on_end_ ? writer_.Write(*last_, written)
-          : writer_.WriteAndFinish(*last_, {}, grpc::Status::OK, written);
+  on_end_ ? writer_.Write(event, written)
+          : writer_.WriteAndFinish(event, {}, grpc::Status::OK, written);
 }
 
 }  // namespace opkiln
