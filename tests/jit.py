@@ -13,7 +13,8 @@ JOBS = ROOT / "tests/jobs"
 class Stack:
     """A Python with torch, and a folder with the packages that the jobs need beside it."""
 
-    def __init__(self, python, packages):
+    def __init__(self, python, packages, **variables):
+        self.variables = variables
         self.python = Path(python)
         self.packages = Path(packages)
 
@@ -28,6 +29,7 @@ class Stack:
             "XDG_CONFIG_HOME": node.home.parent / ".config",
             "COMPILE_LOG": node.home.parent / "compiles",
             "CUDA_HOME": None,
+            **self.variables,
             **(env or {}),
         }
         wrapper = [] if plain else [node.program, "run", "--"]
@@ -44,7 +46,11 @@ class Stack:
 
 
 NEWEST = Stack(sys.executable, VENV.parent / "models")
-TORCH_2_7 = Stack(VENV.parent / "torch-2.7/bin/python", VENV.parent / "models-2.7")
+TORCH_2_7 = Stack(
+    VENV.parent / "torch-2.7/bin/python",
+    VENV.parent / "models-2.7",
+    CONDA_PREFIX=VENV.parent / "torch-2.7",
+)
 
 
 def said(err):
@@ -52,16 +58,16 @@ def said(err):
     return [line for line in err.splitlines() if line.startswith("opkiln: ")]
 
 
-def values_of(process):
-    """Returns the JSON on each line of the output. opkiln must have had nothing to say."""
+def lines_of(process):
+    """Returns the lines of the output. opkiln must have had nothing to say."""
     out, err = process.communicate(timeout=800)
-    assert process.returncode == 0, err
+    assert process.returncode == 0, err[-4000:]
     assert not said(err), err
-    return [json.loads(line) for line in out.splitlines() if line and not line.startswith("[Gloo]")]
+    return out.splitlines()
 
 
 def value_of(process):
-    return values_of(process)[-1]
+    return json.loads(lines_of(process)[-1])
 
 
 def compilers_of(node):

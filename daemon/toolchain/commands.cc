@@ -78,9 +78,14 @@ Options AllOptions(const ResolvedOp& resolved, const Options& own, Dialect diale
   Extend(options, own);
   Extend(options, FolderOptions(Meaning::kSystemIncludeDir, "-isystem",
                                 resolved.toolkit.include_dirs, dialect));
+  // A compiler ignores -I for a folder that is also given as a system folder, and so would search
+  // it last.
+  Strings fallback_dirs = resolved.fallback_include_dirs;
+  for (const std::string& folder : ValuesOf(options, Meaning::kIncludeDir))
+    std::erase(fallback_dirs, Absolute(folder, "/"));
   Extend(options, FolderOptions(Meaning::kSystemIncludeDir,
                                 dialect == Dialect::kNvcc ? "-isystem" : "-idirafter",
-                                resolved.fallback_include_dirs, dialect));
+                                fallback_dirs, dialect));
   options = LimitDebugInfo(std::move(options), dialect, resolved.debug_info);
   if (resolved.keeps_native) return options;
   return ReplaceNative(std::move(options), dialect, native,

@@ -290,3 +290,11 @@ def test_native_is_not_shared_with_a_cpu_that_differs_in_an_unknown_feature(
         compiles.append(node.compiles())
         node.stop()
     assert compiles == [1, 0, 0 if asked_by == "nobody" else 1]
+
+
+@pytest.mark.parametrize("spelling", ["conda/include", "conda/include/"])
+def test_condas_include_folder_keeps_its_place_if_the_op_names_it(node, tmp, spelling):
+    write(tmp / "conda/include/value.h", "#define VALUE 1\n")
+    write(tmp / "later/value.h", "#define VALUE 2\n")
+    op = Op(tmp / "op", "#include <value.h>", cxx_flags=[f"-I{tmp}/{spelling}", f"-I{tmp}/later"])
+    assert node.value(op, env={"CONDA_PREFIX": tmp / "conda"}) == 1

@@ -1,5 +1,6 @@
 """torch.compile under `opkiln run`, on the CPU."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 
 from tests.e2e.test_gpu_targets import give_gpus
 from tests.harness import STAGE, redis_server, run, wait_for, write
-from tests.jit import JOBS, counts, said, value_of, values_of
+from tests.jit import JOBS, counts, said, lines_of, value_of
 
 pytestmark = pytest.mark.python
 
@@ -42,7 +43,8 @@ def test_a_hugging_face_model_trains_on_two_ranks_and_a_second_node_compiles_not
 ):
     def train(node, **options):
         launch = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-        ranks = values_of(stack.start(node, *launch, JOBS / "train.py", "gpt2", **options))
+        lines = lines_of(stack.start(node, *launch, JOBS / "train.py", "gpt2", **options))
+        ranks = [json.loads(line) for line in lines if line.startswith("{")]
         ranks.sort(key=lambda rank: rank["rank"])
         return [rank["losses"] for rank in ranks], [rank["graph_misses"] for rank in ranks]
 
@@ -90,7 +92,8 @@ def test_an_edited_torch_header_is_a_miss_and_a_broken_one_is_an_error(stack, tm
     header = include / "util/TypeCast.h"
     text = header.read_text()
     header.unlink()
-    env = {"PYTHONPATH": tmp / "site", "OPKILN_PRECOMPILE": 0}
+    # conda's torch looks in CONDA_PREFIX first.
+    env = {"PYTHONPATH": tmp / "site", "CONDA_PREFIX": tmp / "site/torch", "OPKILN_PRECOMPILE": 0}
 
     write(header, text)
     assert value(stack, node, "compiled()", env=env) == TANH

@@ -46,7 +46,7 @@ def test_ligers_kernels_compile_once_for_eight_ranks_and_not_on_a_second_node(
     with redis_server(tmp) as redis:
         node.env["OPKILN_SHARED"] = second.env["OPKILN_SHARED"] = redis.url
         code = f"""
-import liger_kernel.ops
+import_liger()
 meet({str(tmp / "meeting")!r}, 8)
 print(json.dumps(compile_ligers()))"""
         # As under Inductor, each rank has a folder of its own.

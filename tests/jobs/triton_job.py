@@ -56,9 +56,15 @@ def compile_scale(factor=2, **options):
     return cubin_digest(compile_kernel(scale, options, factor=factor, BLOCK=64))
 
 
-def compile_ligers():
+def import_liger():
+    StandInDriver()  # Triton 3.3 asks for a driver when a tuned kernel is defined.
     from liger_kernel.ops import geglu, softmax, swiglu
 
+    return geglu, softmax, swiglu
+
+
+def compile_ligers():
+    geglu, softmax, swiglu = import_liger()
     columns = {"n_cols": 1000, "BLOCK_SIZE": 1024}
     return [
         cubin_digest(compile_kernel(kernel, **constants))
