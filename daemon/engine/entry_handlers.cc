@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <atomic>
 #include <cmath>
 #include <ranges>
 #include <utility>
@@ -18,6 +19,7 @@ namespace {
 
 // The keys of one batch that are looked up at a time, each on a connection to the tier.
 constexpr size_t kLookupsAtOnce = 8;
+constexpr size_t kMaxValueBytes = size_t{256} << 20;
 
 }  // namespace
 
@@ -59,8 +61,13 @@ void EntryHandlers::Get(const v1::GetEntriesRequest& request, const Call& call) 
   if (!queries) return call->Finish(std::unexpected(queries.error()));
   const size_t count = queries->size();
   const auto answers = std::make_shared<std::vector<EntryService::Answer>>(count);
-  const auto respond = [this, answers, copied = request.copied(), call] {
-    Respond(std::move(*answers), copied, *call);
+  const auto bytes = std::make_shared<std::atomic<size_t>>(0);
+  const auto respond = [this, answers, bytes, copied = request.copied(), call] {
+    if (*bytes <= kMaxValueBytes) return Respond(std::move(*answers), copied, *call);
+    for (const EntryService::Answer& answer : *answers) {
+      if (answer.release) answer.release();
+    }
+    call->Finish(Fail(Code::kInvalid, "the values of one call may have 256 MiB; split it"));
   };
   if (request.mode() == v1::GetEntriesRequest::MODE_RECORD_USE || count == 0) {
     for (size_t i = 0; i < count; ++i) {
@@ -69,10 +76,12 @@ void EntryHandlers::Get(const v1::GetEntriesRequest& request, const Call& call) 
     }
     return respond();
   }
-  const auto look_up = [this, answers, queries = *std::move(queries)](size_t i,
-                                                                      TaskRunner::Task finished) {
+  const auto look_up = [this, answers, bytes, queries = *std::move(queries)](
+                           size_t i, TaskRunner::Task finished) {
+    if (*bytes > kMaxValueBytes) return finished();
     entries_.Get(queries[i],
-                 [answers, i, finished = std::move(finished)](EntryService::Answer answer) {
+                 [answers, bytes, i, finished = std::move(finished)](EntryService::Answer answer) {
+                   *bytes += answer.entry.value().size();
                    (*answers)[i] = std::move(answer);
                    finished();
                  });
@@ -104,6 +113,8 @@ Result<v1::Result> EntryHandlers::Put(const v1::PutEntriesRequest& request,
   std::vector<EntryName> names;
   for (const v1::NewEntry& entry : request.entries()) {
     names.push_back(TRY(EntryName::From(entry.key(), cpu_)));
+    if (entry.value().size() > kMaxValueBytes)
+      return Fail(Code::kInvalid, names.back().name + ": a value may have 256 MiB");
     if (!std::isfinite(entry.seconds()) || entry.seconds() < 0)
       return Fail(Code::kInvalid, names.back().name + ": set seconds to zero or more");
   }

@@ -90,7 +90,6 @@ Result<StoredEntry> EntryCache::Add(const EntryName& name, const v1::NewEntry& e
   added.run.set_key(name.shown_key());
   added.run.set_revision(kRunRevision);
   added.run.set_seconds(entry.seconds());
-  added.run.mutable_keyed()->set_key(name.key);
   added.run.mutable_keyed()->set_time(WallSeconds(store_.clock().WallNow()));
   TRY(store_.Keep(name.id.bytes(), added.run, name.name));
   return added;

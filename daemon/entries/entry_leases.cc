@@ -6,16 +6,16 @@
 
 namespace opkiln {
 
-EntryLeases::Claim EntryLeases::Take(const EntryName& name, const v1::Waiter& caller,
-                                     Duration patience, Wake wake) {
+EntryLeases::Claim EntryLeases::Take(const EntryName& name, Waiter caller, Duration patience) {
   const Time now = tasks_.clock().Now();
   const Lock lock(mutex_);
   const Ticket ticket = ++last_ticket_;
-  const auto [lease, was_free] = leases_.try_emplace(name.id, Held{ticket, name.name, caller, now});
+  const auto [lease, was_free] =
+      leases_.try_emplace(name.id, Held{ticket, name.name, caller.id, now});
   if (was_free) return {.ticket = ticket};
   const Duration left = lease->second.began + patience - now;
   if (left <= Duration::zero()) return {};
-  lease->second.waiters.emplace(ticket, Waiter{caller, std::move(wake)});
+  lease->second.waiters.emplace(ticket, std::move(caller));
   tasks_.After(left, [this, id = name.id, ticket] { StopWaiting(id, ticket); });
   return {.waits = true};
 }
@@ -72,8 +72,9 @@ void EntryLeases::Describe(v1::Status& status) {
   for (const auto& [id, held] : leases_) {
     v1::Progress& build = *status.add_builds();
     build.set_op(held.name);
-    *build.add_callers() = held.holder;
-    for (const auto& [number, waiter] : held.waiters) *build.add_callers() = waiter.id;
+    for (const auto& [number, waiter] : held.waiters) {
+      if (!waiter.is_abandoned()) *build.add_callers() = waiter.id;
+    }
     build.set_waiting(build.callers_size());
     const std::string& rank = held.holder.rank();
     v1::Step& step = *build.add_steps();

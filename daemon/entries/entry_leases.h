@@ -23,6 +23,11 @@ class EntryLeases {
   // deadline: a kernel that fails on one rank fails on all, and they should not take turns at it.
   using Wake = std::function<void(bool may_wait_again)>;
 
+  struct Waiter {
+    v1::Waiter id;
+    std::function<bool()> is_abandoned;
+    Wake wake;
+  };
   struct Claim {
     std::optional<Ticket> ticket;  // Set if the caller has the lease now.
     bool waits = false;            // Set if `wake` will be called.
@@ -36,7 +41,7 @@ class EntryLeases {
 
   // Takes the lease if it is free. Otherwise the caller waits until the lease ends, or until it is
   // as old as `patience`.
-  Claim Take(const EntryName& name, const v1::Waiter& caller, Duration patience, Wake wake);
+  Claim Take(const EntryName& name, Waiter caller, Duration patience);
   bool IsHeld(const Digest& id, Ticket ticket);
   // Notes that the holder starts to compile. Returns false if the lease has ended.
   bool BeginCompile(const Digest& id, Ticket ticket, std::shared_ptr<Lease> cluster_lease);
@@ -50,10 +55,6 @@ class EntryLeases {
   void Describe(v1::Status& status);
 
  private:
-  struct Waiter {
-    v1::Waiter id;
-    Wake wake;
-  };
   struct Held {
     Ticket ticket = 0;
     std::string name;

@@ -33,10 +33,10 @@ Result<EntryName> EntryName::From(const v1::EntryKey& message, const std::string
                             "bytes; pass a digest of a longer one",
                             name, kMaxKeyBytes));
   }
-  EntryName parsed{.name = name, .key = message.key(), .cpu = message.for_this_cpu() ? cpu : ""};
+  EntryName parsed{.name = name, .cpu = message.for_this_cpu() ? cpu : ""};
   parsed.id = Hasher()
                   .Field("entry", group)
-                  .Field("key", parsed.key)
+                  .Field("key", message.key())
                   .Field("scope", message.scope())
                   .Field("cpu", parsed.cpu)
                   .Finish();

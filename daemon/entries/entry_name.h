@@ -18,7 +18,6 @@ struct EntryName {
   std::string shown_key() const { return ShortHex(id.bytes()); }
 
   std::string name;  // GROUP/NAME.
-  std::string key;   // The framework's own key.
   std::string cpu;   // Empty if the entry serves any CPU.
   Digest id;         // Its key in the store and on a tier.
 };

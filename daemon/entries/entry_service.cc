@@ -25,12 +25,13 @@ void EntryService::Try(const std::shared_ptr<Lookup>& lookup) {
   const Query& query = lookup->query;
   if (ServeFromStore(*lookup)) return;
   if (!query.wants_lease) return AskTier(lookup, std::nullopt);
+  const auto wake = [this, lookup](bool may_wait_again) {
+    lookup->has_waited = true;
+    if (!may_wait_again) lookup->query.patience = {};
+    Try(lookup);
+  };
   const EntryLeases::Claim claim =
-      leases_.Take(query.name, query.caller, query.patience, [this, lookup](bool may_wait_again) {
-        lookup->has_waited = true;
-        if (!may_wait_again) lookup->query.patience = {};
-        Try(lookup);
-      });
+      leases_.Take(query.name, {query.caller, query.is_abandoned, wake}, query.patience);
   if (claim.waits) return;
   if (!claim.ticket) return lookup->done(Miss(v1::FoundEntry::STATE_BUSY));
   // The last holder may have stored the entry between the look and the claim.

@@ -6,6 +6,7 @@
 #include <ranges>
 #include <set>
 
+#include "common/base/entry_names.h"
 #include "common/base/files.h"
 #include "daemon/store/layout.h"
 
@@ -15,10 +16,22 @@ namespace {
 // A record that holds no file is dropped this long after it was written.
 constexpr double kRecordSeconds = 30 * 86400;
 
-// A Triton entry's key is the path of the file that Triton looks for first. Without that file it
-// asks again, and a rank that has just found the kernel can still read the others.
-void ForgetTritonsCopy(const std::string& key, const std::string& store) {
-  if (IsTritonName(DirName(key))) unlink(Absolute(key, TritonFolder(store)).c_str());
+// Removes the files that Triton looks for first, for the entries that `wanted` names. Triton then
+// asks again, and a rank that has just found a kernel can still read its other files.
+size_t ForgetTritonsCopies(const std::string& wanted, const std::string& store) {
+  size_t removed = 0;
+  for (const std::string& key :
+       GroupOf(wanted).empty() ? Strings() : ListFolder(TritonFolder(store))) {
+    const std::string folder = Absolute(key, TritonFolder(store));
+    for (const std::string& file : IsTritonName(key) ? ListFolder(folder) : Strings()) {
+      const bool is_kernel = file.starts_with("__grp__");
+      const std::string name = is_kernel ? "triton/" + Replaced(After(file, "__grp__"), ".json", "")
+                                         : "triton-tuning/" + Replaced(file, ".autotune.json", "");
+      if ((is_kernel || file.ends_with(".autotune.json")) && IsNamedBy(name, wanted))
+        removed += unlink(Absolute(file, folder).c_str()) == 0 ? 1 : 0;
+    }
+  }
+  return removed;
 }
 
 }  // namespace
@@ -59,13 +72,12 @@ v1::CollectReport Evictor::Forget(const std::string& op) {
   });
   for (const records::Run& run : store_.Forget(op)) {
     note(run.output());
-    ForgetTritonsCopy(run.keyed().key(), store_.folder());
     ++forgotten;
   }
   std::vector<Blobs::Stored> candidates = store_.blobs().Scan();
   std::erase_if(candidates, [&](const auto& stored) { return !folders.contains(stored.folder); });
   v1::CollectReport report = Evict(candidates, 0);
-  report.set_forgotten_records(forgotten);
+  report.set_forgotten_records(forgotten + ForgetTritonsCopies(op, store_.folder()));
   return report;
 }
 

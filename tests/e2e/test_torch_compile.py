@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.test_gpu_targets import give_gpus
-from tests.harness import STAGE, redis_server, run, wait_for, write
-from tests.jit import JOBS, counts, said, lines_of, value_of
+from tests.harness import STAGE, free_port, redis_server, run, wait_for, write
+from tests.jit import JOBS, counts, lines_of, said, value_of
 
 pytestmark = pytest.mark.python
 
@@ -129,12 +129,7 @@ def test_an_altered_or_untrusted_graph_is_a_miss(stack, tmp, node, make_node):
 
 @pytest.mark.root
 def test_another_cpu_is_a_miss(stack, tmp, node, make_node):
-    cpuinfo = Path("/proc/cpuinfo").read_text()
-    assert " bmi2 " in cpuinfo
-    older = write(tmp / "cpuinfo", cpuinfo.replace(" bmi2 ", " "))
-    other = make_node(tmp / "other")
-    bind = f'mount --bind {older} /proc/cpuinfo && exec "$@"'
-    other.prefix = ["unshare", "--mount", "sh", "-c", bind, "sh"]
+    other = on_older_cpu(make_node(tmp / "other"), tmp)
     env = {"OPKILN_SHARED": tmp / "tier", "OPKILN_PRECOMPILE": 0}
     assert value(stack, node, "outcome()", env=env) == [TANH, "miss"]
     assert value(stack, other, "outcome()", env=env) == [TANH, "miss"]
@@ -184,6 +179,79 @@ await_file("{tmp}/looked1")"""
     # The other nodes of this job cannot have what only this node has made.
     spanning = {"WORLD_SIZE": 16, "LOCAL_WORLD_SIZE": 8}
     assert value(stack, node, get, env=spanning) == [None, "imported", None]
+
+
+def on_older_cpu(node, tmp):
+    cpuinfo = Path("/proc/cpuinfo").read_text()
+    assert " bmi2 " in cpuinfo
+    older = write(tmp / "cpuinfo", cpuinfo.replace(" bmi2 ", " "))
+    bind = f'mount --bind {older} /proc/cpuinfo && exec "$@"'
+    node.prefix = ["unshare", "--mount", "sh", "-c", bind, "sh"]
+    return node
+
+
+def two_nodes(stack, nodes, expression, before=""):
+    """Runs a job with one rank on each node."""
+    job = {"WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 1, "MASTER_ADDR": "127.0.0.1"}
+    job["MASTER_PORT"] = free_port()
+    code = f"""
+torch.distributed.init_process_group("gloo")
+torch.distributed.barrier()
+{before}
+found = {expression}
+torch.distributed.barrier()"""
+    ranks = [
+        start(stack, node, "found", code, env={**job, "RANK": rank})
+        for rank, node in enumerate(nodes)
+    ]
+    return list(map(value_of, ranks))
+
+
+@pytest.mark.root
+def test_a_job_on_two_kinds_of_cpu_misses_on_both(stack, tmp, node, make_node):
+    other = on_older_cpu(make_node(tmp / "other"), tmp)
+    node.env["OPKILN_SHARED"] = other.env["OPKILN_SHARED"] = tmp / "tier"
+    value(stack, node, "graph_cache().put('key', 'graph')")
+    assert two_nodes(stack, [node, other], "graph_cache().get('key')") == [None, None]
+
+
+def test_ranks_agree_beside_a_thread_that_blocks_the_store_and_in_forked_children(
+    stack, tmp, node, make_node
+):
+    other = make_node(tmp / "other")
+    node.env["OPKILN_SHARED"] = other.env["OPKILN_SHARED"] = tmp / "tier"
+    value(stack, node, "graph_cache().put('key', 'graph')")
+    before = """
+import multiprocessing, threading, time
+def look(key):
+    return graph_cache().get(key)
+look("key")
+with multiprocessing.get_context("fork").Pool(4) as pool:
+    forked = pool.map(look, ["key", "absent"] * 8, chunksize=1)
+store = torch.distributed.distributed_c10d._get_default_store()
+threading.Thread(target=store.wait, args=(["never"],), daemon=True).start()
+time.sleep(0.2)"""
+    found = two_nodes(stack, [node, other], "[look('key'), forked]", before)
+    assert found == [["graph", ["graph", None] * 8]] * 2
+
+
+def test_a_pickled_tuning_cache_is_opkilns_again_and_nothing_to_plain_torch(newest, tmp, node):
+    before = f"""
+import pickle
+from torch._inductor.runtime.autotune_cache import AutotuneCache, inductor_meta_from_config
+def create(**more):
+    meta = {{**inductor_meta_from_config(), "backend_hash": "sm_90", **more}}
+    return AutotuneCache.create(meta, "{tmp}/ab/kernel.py", "configs")
+def backend(cache):
+    return cache.remote_cache and type(cache.remote_cache[0].backend).__module__.split(".")[0]
+def load():
+    return backend(pickle.load(open("{tmp}/pickle", "rb")))"""
+    dump = f"""{before}
+with open("{tmp}/pickle", "wb") as file:
+    pickle.dump(create(), file)"""
+    expression = "[load(), backend(create(autotune_remote_cache=True))]"
+    assert value(newest, node, expression, dump) == ["opkiln", "torch"]
+    assert value(newest, node, "load()", before, plain=True) is None
 
 
 def test_the_users_own_cache_settings_hold(stack, node):

@@ -26,8 +26,10 @@ def start_holder(stack, node, gate, code="print(json.dumps(compile_scale()))", *
 
 
 def callers(node):
+    """The label of each lease, which names its holder, and then the pid of each waiter."""
     builds = [build for status in node.statuses() for build in status["builds"]]
-    return [caller["pid"] for build in builds for caller in build["callers"]]
+    labels = [build["steps"][0]["label"] for build in builds]
+    return labels + [caller["pid"] for build in builds for caller in build["callers"]]
 
 
 def start_waiter(stack, node, code="print(json.dumps(compile_scale()))", **options):
@@ -109,7 +111,7 @@ def test_a_waiter_takes_over_from_a_holder_that_dies_or_is_interrupted(stack, tm
     waiter = start_waiter(stack, node)
     assert "triton/scale" in (status := node.opkiln("status").stdout)
     assert "compiling in rank 5" in status
-    os.kill(callers(node)[0], number)
+    os.kill(int(callers(node)[0].split()[-1]), number)
     try:
         assert value_of(waiter) == stack.triton(node, "compile_scale()", plain=True)
         assert counts(node, "triton") == {"failures": 1, "compiled": 1}
@@ -123,6 +125,7 @@ def test_a_waiter_yields_to_signals_lets_other_threads_run_and_has_a_deadline(st
     interrupted = start_waiter(stack, node)
     interrupted.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in interrupted.communicate(timeout=60)[1]
+    wait_for(lambda: len(callers(node)) == 1, "the status to drop that waiter")
 
     code = f"""
 import threading
@@ -260,6 +263,7 @@ class Mine(FileCacheManager):
         {"OPKILN_TRITON": 0},
         {"TRITON_ALWAYS_COMPILE": 1},
         {"TRITON_KERNEL_OVERRIDE": 1},
+        {"TRITON_DUMP_PTXAS_LOG": 1},
     ],
     ids=lambda variables: next(iter(variables)),
 )
@@ -269,6 +273,16 @@ def test_it_neither_serves_nor_stores_where_the_user_has_taken_over(stack, tmp, 
     stack.triton(node, "[compile_scale(2), compile_scale(3)]", env=variables, cwd=tmp)
     assert len(compilers_of(node)) == 3
     assert counts(node, "triton") == {"compiled": 1}
+    assert not list(node.instance.glob("triton-cache/*/*.cubin"))
+
+
+def test_a_waiter_whose_folder_was_removed_gets_the_kernel(stack, tmp, node):
+    holder = start_holder(stack, node, tmp / "gate")
+    waiter = start_waiter(stack, node, env={"TRITON_CACHE_DIR": tmp / "cache"})
+    shutil.rmtree(tmp / "cache")
+    (tmp / "gate").touch()
+    assert value_of(waiter) == value_of(holder)
+    assert len(compilers_of(node)) == 1
 
 
 def test_a_kernel_without_its_text_files_does_not_serve_one_who_wants_them(stack, tmp, node):

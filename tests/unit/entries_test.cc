@@ -229,6 +229,14 @@ TEST_F(EntriesTest, TheGroupTheKeyTheScopeAndTheCpuIdentifyAnEntry) {
   EXPECT_NE(usual, id([](auto&) {}, "avx512f"));
 }
 
+TEST_F(EntriesTest, ABatchWithTooManyBytesIsRefusedAndHoldsNoLease) {
+  Put(first_, std::string(8 << 20, 'x'));
+  while (get_.keys_size() < 300) *get_.add_keys() = get_.keys(0);
+  get_.mutable_keys(0)->set_key("free");
+  EXPECT_THAT(ErrorOf(Get(first_)->result), HasSubstr("256 MiB"));
+  EXPECT_THAT(first_.engine.Status().builds(), IsEmpty());
+}
+
 TEST_F(EntriesTest, BadNamesAndLargeBatchesAreRefused) {
   for (const char* name :
        {"", "kernel", "triton/", "/kernel", "Tri ton/kernel", "triton/\x1b[2J"}) {

@@ -26,6 +26,7 @@ _ADAPTERS = {
     "torch.utils.cpp_extension": {"patch": "torch.patch", "defer": "deepspeed.defer_torch"},
     "deepspeed.ops.op_builder.builder": {"patch": "deepspeed.patch_builders"},
     "triton": {"patch": "triton.patch"},
+    "torch.distributed.distributed_c10d": {"patch": "_job.patch_process_group"},
     "torch._dynamo.eval_frame": {"patch": "triton.patch_dynamo"},
     "torch._inductor.codecache": {"patch": "inductor.patch_codecache"},
     "torch._inductor.compile_worker.subproc_pool": {"patch": "inductor.patch_workers"},

@@ -96,6 +96,8 @@ class Entries:
 
     def get_as_job(self, key: EntryKey) -> bytes | None:
         """Looks up an entry on which the job's ranks must agree. It waits for no other rank."""
+        if key[3] and _job.has_several_kinds_of_node():
+            return None
         began = _job.began()
 
         def look() -> Found:
@@ -103,10 +105,9 @@ class Entries:
 
         found = look()
         topic = f"{key[0].partition('/')[0]}/{key[1]}/{key[2]}"
-        agreed = _job.first_proposal(topic, found.version or "miss")
-        if agreed not in ("miss", found.version):
-            found = look()
-        if agreed != found.version:
+        if _job.first_proposal(topic, "hit" if found.state == FOUND else "miss") == "miss":
+            return None
+        if found.state != FOUND and (found := look()).state != FOUND:
             return None
         self._versions[key[1:3]] = found.version
         return found.value

@@ -8,15 +8,29 @@ for another. Two rules give that:
 2. The first rank to look up a key notes the outcome, and the others follow it. This covers an
    upload that lands late, and clocks that differ.
 
+An entry serves one kind of CPU, so a job on several kinds could hit on some and miss on the others.
+Its ranks find that out when they form their process group, and then take no entry.
+
 The notes go into the key-value store of torch.distributed, which all ranks reach.
 """
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import sys
 import time
 
+from .. import _native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+    from typing import Any
+
+_STORE_TIMEOUT_SECONDS = 5
+_store_is_lost = False
 # The variables in which launchers give the number of ranks: in the job, and on this node.
 _SIZES = (
     ("WORLD_SIZE", "LOCAL_WORLD_SIZE"),
@@ -47,17 +61,72 @@ def _has_group() -> bool:
     )
 
 
+def _default_store() -> Any:
+    return sys.modules["torch.distributed"].distributed_c10d._get_default_store()
+
+
+def _key(topic: str) -> str:
+    return f"opkiln/{_number('TORCHELASTIC_RESTART_COUNT')}/{topic}"
+
+
+def _unwrapped(store: Any) -> Any:
+    while hasattr(store, "underlying_store"):
+        store = store.underlying_store
+    return store
+
+
+@functools.cache
+def _connect(host: str, port: int, pid: int) -> Any:
+    """The job's own connection may be blocked by another thread, or shared with forked children."""
+    import datetime
+
+    timeout = datetime.timedelta(seconds=_STORE_TIMEOUT_SECONDS)
+    return sys.modules["torch.distributed"].TCPStore(host, port, timeout=timeout)
+
+
 def first_proposal(topic: str, proposal: str) -> str:
     """Returns what the first rank proposed for this topic. It waits for no rank."""
-    if not _has_group():
+    global _store_is_lost
+    if _store_is_lost or not _has_group():
         return proposal
-    key = f"opkiln/{_number('TORCHELASTIC_RESTART_COUNT')}/{topic}"
     try:
-        store = sys.modules["torch.distributed"].distributed_c10d._get_default_store()
-        return bytes(store.compare_set(key, "", proposal)).decode()
+        store = _unwrapped(_default_store())
+        if hasattr(store, "port"):
+            store = _connect(store.host, store.port, os.getpid())
+        return bytes(store.compare_set(_key(topic), "", proposal)).decode()
     except (AttributeError, RuntimeError):
         # The store's server has gone with its rank, or the store is a stand-in without this call.
+        _store_is_lost = True
         return proposal
+
+
+def _kind_of_node() -> str:
+    with open("/proc/cpuinfo") as file:
+        lines = file.read().partition("\n\n")[0].splitlines()
+    names = ("model", "cpu family", "flags", "Features", "CPU part")
+    return f"{os.cpu_count()} {[line for line in lines if line.startswith(names)]}"
+
+
+def patch_process_group(module: ModuleType) -> None:
+    """Each rank of a job on several nodes compares its kind of node with the first rank's."""
+    set_default = getattr(module, "_update_default_pg", None)
+    if set_default is None:
+        return
+
+    @functools.wraps(set_default)
+    def set_default_and_compare(group: Any) -> None:
+        set_default(group)
+        with contextlib.suppress(AttributeError, OSError, RuntimeError):
+            if spans_nodes() and _has_group() and _native.adapter_is_on("torch_compile"):
+                store, kind = _unwrapped(_default_store()), _kind_of_node()
+                if store.compare_set(_key("kind"), "", kind) != kind.encode():
+                    store.set(_key("kinds"), "several")
+
+    vars(module)["_update_default_pg"] = set_default_and_compare
+
+
+def has_several_kinds_of_node() -> bool:
+    return spans_nodes() and first_proposal("kinds", "one") != "one"
 
 
 def _process_start() -> float:

@@ -50,7 +50,9 @@ def build(
         if not previous.startswith(_FOR_COMPILE):
             link_flags += option
     # The frameworks show no warnings, and a precompiled header is refused if it could change them.
-    if not {"-Werror", "-pedantic-errors"} & set(compile_flags):
+    # Inductor gives every clang the one exception, which concerns flags and not code.
+    strict = {flag for flag in compile_flags if flag.startswith(("-Werror", "-pedantic-errors"))}
+    if strict <= {"-Werror=ignored-optimization-argument"}:
         compile_flags.append("-w")
     op = {
         "name": name,

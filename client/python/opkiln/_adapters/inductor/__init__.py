@@ -48,6 +48,7 @@ def patch_autograd(module: ModuleType) -> None:
 @switch.guards
 def patch_tuning(module: ModuleType) -> None:
     _graphs.turn_on(module, "_should_use_remote_autotune_cache", _graphs.TUNING)
+    _graphs.patch_pickling(expect(module, "AutotuneCache"))
 
 
 def patch_workers(module: ModuleType) -> None:

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 # For each file that Inductor is about to load, the library in the store. That one is loaded, since
 # another node may share Inductor's folder and replace the file.
 _in_store: dict[str, str] = {}
+# The file that each of those was first loaded for. Another file needs static variables of its own.
+_loaded_for: dict[str, str] = {}
 
 
 def _build(name: str, compiler: Sequence[str], text: str, flags: Sequence[str]) -> str:
@@ -130,7 +132,10 @@ def patch_kernels(module: ModuleType) -> None:
 
     @functools.wraps(load_plainly)
     def load_library(cls: type, path: str, key: str) -> Any:
-        return load_plainly(cls, _in_store.pop(path, path), key)
+        library = _in_store.pop(path, path)
+        return load_plainly(
+            cls, library if _loaded_for.setdefault(library, path) == path else path, key
+        )
 
     replace(module, "_worker_compile_cpp", compile_cpp)
     cache_class._load_library = classmethod(load_library)

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import os
 import sys
+import threading
 
 from ... import _native
 from ..._base import PACKAGE, BuildError
@@ -42,6 +43,8 @@ _SETTINGS = {
 _fresh_blocks = 0
 # The keys that have gone to the daemon, so that their uses are not counted twice.
 _asked: set[str] = set()
+# Torch decides on a tuning cache by the kernel's settings, and then makes it without them.
+_decided = threading.local()
 
 
 def _serves(group: str, inductor_meta: dict[str, Any] | None = None) -> bool:
@@ -104,6 +107,7 @@ class _Backend:
 
     def __init__(self, group: str, cache_id: str) -> None:
         self._group = group
+        self.cache_id = cache_id
         # A graph cache has a constant id. That of a tuning cache is a part of the key.
         self._prefix = f"{cache_id}:" if group == TUNING else ""
 
@@ -131,24 +135,31 @@ class _Backend:
         entries.put(entry_key, f"{isa}\n".encode() + data, facts, may_change=True)
 
 
+def _new_cache(group: str, cache_id: str) -> Any:
+    from torch._inductor import remote_cache
+
+    return remote_cache.RemoteCache(_Backend(group, cache_id), remote_cache.RemoteCacheJsonSerde())
+
+
 def patch_factory(module: ModuleType) -> None:
     create_plainly = expect(
         module, "create_cache", "key", "is_fbcode", "fb_cache_cls", "oss_cache_cls"
     )
-    cache_class = expect(module, "RemoteCache")
-    expect(cache_class, "__init__", "self", "backend", "serde")
-    serde_class = expect(module, "RemoteCacheJsonSerde")
+    expect(expect(module, "RemoteCache"), "__init__", "self", "backend", "serde")
+    expect(module, "RemoteCacheJsonSerde")
 
     def create_cache(key: str, *args: Any, **kwargs: Any) -> Any:
         name = args[2] if len(args) > 2 else kwargs.get("oss_cache_cls", "")
         group = _GROUP_OF_CLASS.get(name)
-        if group is None:
+        if group is None or getattr(getattr(module, name), "backend_override_cls", None):
             return create_plainly(key, *args, **kwargs)
         config, remote, _ = _SETTINGS[group]
-        is_users = getattr(sys.modules.get(config), remote, None) is not None
-        if is_users or getattr(getattr(module, name), "backend_override_cls", None):
-            return create_plainly(key, *args, **kwargs)
-        return cache_class(_Backend(group, key), serde_class())
+        is_ours = (
+            vars(_decided).pop("serves_tuning", False)
+            if group == TUNING
+            else getattr(sys.modules.get(config), remote, None) is None
+        )
+        return _new_cache(group, key) if is_ours else create_plainly(key, *args, **kwargs)
 
     replace(module, "create_cache", create_cache)
 
@@ -158,9 +169,37 @@ def turn_on(module: ModuleType, function: str, group: str) -> None:
     decide_plainly = expect(module, function)
 
     def decide(*args: Any) -> bool:
-        return decide_plainly(*args) or _serves(group, *args)
+        is_users = bool(decide_plainly(*args))
+        is_ours = not is_users and _serves(group, *args)
+        if group == TUNING:
+            _decided.serves_tuning = is_ours
+        return is_users or is_ours
 
     replace(module, function, decide)
+
+
+def patch_pickling(cache_class: Any) -> None:
+    """Hides opkiln's tuning cache in pickles, where plain torch would replace it by its Redis one.
+
+    Such a pickle goes from a compile worker to its rank, and into cached graphs.
+    """
+    if "__setstate__" not in vars(cache_class):
+        return
+    get_plainly, set_plainly = cache_class.__getstate__, cache_class.__setstate__
+
+    def get_state(self: Any) -> Any:
+        state = get_plainly(self)
+        cache, key = getattr(self, "remote_cache", None) or (None, None)
+        if isinstance(backend := getattr(cache, "backend", None), _Backend):
+            state.update(remote_cache=None, opkiln_cache=(backend.cache_id, key))
+        return state
+
+    def set_state(self: Any, state: dict[str, Any]) -> None:
+        set_plainly(self, state)
+        if ours := state.get("opkiln_cache"):
+            self.remote_cache = (_new_cache(TUNING, ours[0]), ours[1])
+
+    cache_class.__getstate__, cache_class.__setstate__ = get_state, set_state
 
 
 def note_local_hits(cache_class: Any, method: str, group: str) -> None:

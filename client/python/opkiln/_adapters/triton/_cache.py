@@ -36,6 +36,19 @@ _DEBUGGING = {
     "override": "TRITON_KERNEL_OVERRIDE",
     "use_ir_loc": "USE_IR_LOC",
 }
+# These make a compile print. Triton's C++ reads most of them, so they are always variables.
+_PRINTING = (
+    "AMDGCN_ENABLE_DUMP",
+    "LLVM_ENABLE_TIMING",
+    "LLVM_IR_ENABLE_DUMP",
+    "MLIR_ENABLE_DIAGNOSTICS",
+    "MLIR_ENABLE_DUMP",
+    "MLIR_ENABLE_TIMING",
+    "NVPTX_ENABLE_DUMP",
+    "TRITON_DUMP_PTXAS_LOG",
+    "TRITON_ENABLE_LLVM_DEBUG",
+    "TRITON_REPRODUCER_PATH",
+)
 
 
 class BusyError(Exception):
@@ -53,11 +66,20 @@ class _ThisThread(threading.local):
 class _Compile:
     """One running call of compile()."""
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, options: Any) -> None:
         self.source = source
+        self._options = options
         self.key: EntryKey | None = None  # Set if the result is to be stored.
         self.lease: object = None
         self.began = 0.0
+
+    def is_debugged(self) -> bool:
+        # Triton's key has the path of an overriding file, and not its contents.
+        return (
+            bool(isinstance(self._options, dict) and self._options.get("ir_override"))
+            or any(_is_set(*names) for names in _DEBUGGING.items())
+            or any(os.environ.get(name, "0") not in ("", "0") for name in _PRINTING)
+        )
 
 
 this_thread = _ThisThread()
@@ -77,7 +99,7 @@ def _kernel_scope() -> str:
 
 
 def _entry_key(group: str, name: str, manager: Any, first_file: str, scope: str) -> EntryKey:
-    shown = name.encode("unicode_escape").decode()[:200]
+    shown = name.encode()[:200].decode(errors="ignore")
     return f"{group}/{shown}", f"{manager.key}/{first_file}", scope, False
 
 
@@ -125,6 +147,7 @@ def _manager_class(plain: Any) -> type:
                     os.utime(self.cache_dir)
 
         def _write_group(self, filename: str, files: dict[str, bytes]) -> dict[str, str]:
+            os.makedirs(self.cache_dir, exist_ok=True)
             paths = _files.write(self.cache_dir, files)
             group = json.dumps({"child_paths": paths}).encode()
             _files.write(self.cache_dir, {f"__grp__{filename}": group})
@@ -139,9 +162,15 @@ def _manager_class(plain: Any) -> type:
             return manager
 
         def get_group(self, filename: str) -> Any:
+            compiling = this_thread.compile
+            if compiling is not None and compiling.is_debugged():
+                # Its files stay out of the store, so that they go when ~/.triton is deleted.
+                if usual := self._in_usual_folder():
+                    self.cache_dir = usual.cache_dir
+                    os.makedirs(self.cache_dir, exist_ok=True)
+                return super().get_group(filename)
             self._mark_used()
             group = super().get_group(filename)
-            compiling = this_thread.compile
             if compiling is None:
                 return group
             name = filename.removesuffix(".json")
@@ -149,20 +178,22 @@ def _manager_class(plain: Any) -> type:
             if group and filename in group:
                 entries.note_use(key)
                 return group
-            if any(_is_set(*names) for names in _DEBUGGING.items()):
-                return group
             if key[1] in this_thread.failures:
                 raise this_thread.failures.pop(key[1])
             if usual := self._in_usual_folder():
                 with contextlib.suppress(OSError, ValueError):
-                    if filename in (paths := usual.get_group(filename) or {}):
-                        return self._write_group(filename, _files.read(paths))
+                    if filename in (group := usual.get_group(filename) or {}):
+                        return group
+            return self._get_or_lease(filename, key, compiling)
+
+        def _get_or_lease(self, filename: str, key: EntryKey, compiling: _Compile) -> Any:
             found = entries.get_or_lease(key, waits=this_thread.waits, copied=self._is_in_store())
             if found.state == FOUND:
                 # The rank that compiled it may share this folder.
                 if filename in (group := super().get_group(filename) or {}):
                     return group
-                return self._write_group(filename, _files.unpack(found.value))
+                with contextlib.suppress(OSError, ValueError):
+                    return self._write_group(filename, _files.unpack(found.value))
             if found.state == BUSY and not this_thread.waits:
                 raise BusyError
             compiling.key, compiling.lease, compiling.began = key, found.lease, time.monotonic()
@@ -175,16 +206,13 @@ def _manager_class(plain: Any) -> type:
             if compiling is None or compiling.key is None or filename not in group:
                 return path
             files = _files.read(group)
-            metadata = json.loads(files[filename])
-            # The key has the path of such a file, and not its contents.
-            if not metadata.get("ir_override"):
-                entries.put(
-                    compiling.key,
-                    _files.pack(files),
-                    _facts(compiling.source, metadata),
-                    seconds=time.monotonic() - compiling.began,
-                    copied=self._is_in_store(),
-                )
+            entries.put(
+                compiling.key,
+                _files.pack(files),
+                _facts(compiling.source, json.loads(files[filename])),
+                seconds=time.monotonic() - compiling.began,
+                copied=self._is_in_store(),
+            )
             compiling.key = compiling.lease = None
             return path
 
@@ -202,9 +230,7 @@ def _manager_class(plain: Any) -> type:
                 elif value := entries.get_as_job(key):
                     return super().put(value, filename)
             if not path and (usual := self._in_usual_folder()):
-                with contextlib.suppress(OSError):
-                    data = _files.read({filename: os.path.join(usual.cache_dir, filename)})
-                    return super().put(data[filename], filename)
+                return usual.get_file(filename)
             return path
 
         def put(self, data: Any, filename: str, binary: bool = True) -> Any:
@@ -238,7 +264,8 @@ def patch(cache: ModuleType, compiler: ModuleType) -> None:
 
     def compile(src: Any, *args: Any, **kwargs: Any) -> Any:
         outer = this_thread.compile
-        compiling = this_thread.compile = _Compile(src)
+        options = args[1] if len(args) > 1 else kwargs.get("options")
+        compiling = this_thread.compile = _Compile(src, options)
         try:
             return compile_plainly(src, *args, **kwargs)
         except Exception as error:
