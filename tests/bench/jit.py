@@ -46,7 +46,10 @@ def delayed(port, round_trip):
                 loop.call_later(delay, writer.write, data) if delay else writer.write(data)
         loop.call_later(delay, writer.close)
 
+    tasks = set()  # The loop itself keeps only weak references.
+
     async def serve(reader, writer):
+        tasks.add(asyncio.current_task())
         answers, requests = await asyncio.open_connection("127.0.0.1", port)
         await asyncio.gather(forward(reader, requests, 0), forward(answers, writer, round_trip))
 

@@ -67,6 +67,7 @@ report = {
     "first_step": compile_seconds[0] + seconds[0],
     "graph_misses": misses,
 }
+sys.stdout.flush()
 os.write(1, f"{json.dumps(report)}\n".encode())
 if torch.distributed.is_initialized():
     torch.distributed.destroy_process_group()
