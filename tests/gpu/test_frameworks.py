@@ -33,7 +33,7 @@ print(module.__file__)
 INLINE = f"""
 import torch
 from torch.utils.cpp_extension import load_inline
-module = load_inline("wave", "torch::Tensor apply(torch::Tensor x);", {KERNEL!r}, ["apply"], extra_cuda_cflags=["-O2"])
+module = load_inline("wave", "torch::Tensor apply(torch::Tensor x);", {KERNEL!r}, functions=["apply"], extra_cuda_cflags=["-O2"])
 {CHECK}"""
 SETUP = """
 from setuptools import setup
