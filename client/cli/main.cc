@@ -155,7 +155,7 @@ class Definitions {
                                                   ? AvailableCommand(client, args_.build)
                                                   : ListCommand(client, history);
                                      })));
-    list.add_option("OP,--op", history.op, "Only the op of this name, or a group such as triton/")
+    list.add_option("OP,--op", history.op, "Only this op, or a group such as triton/")
         ->type_name("NAME");
     list.add_flag("--available", args_.available, "List the ops that can be built by name instead");
     Filters(AddWithClient("why", "Say what made an op build again", "opkiln why cpu_adam",
@@ -200,8 +200,8 @@ class Definitions {
     CLI::App& gc = AddWithClient(
         "gc", "Shrink the store, or forget one op", "opkiln gc --max-size 2G",
         [&](const Client& client) { return GcCommand(client, args_.history.op, args_.max_size); });
-    CLI::Option* op = gc.add_option("OP", args_.history.op,
-                                    "The name of an op to forget, or a group such as triton/");
+    CLI::Option* op =
+        gc.add_option("OP", args_.history.op, "An op to forget, or a group such as triton/");
     gc.add_option("--max-size", args_.max_size, "Evict down to this size")
         ->type_name("SIZE")
         ->excludes(op);

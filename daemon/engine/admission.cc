@@ -8,8 +8,6 @@
 namespace opkiln {
 namespace {
 
-constexpr size_t kMaxBuildRequestBytes = 32 << 20;
-
 const google::protobuf::UnknownFieldSet& UnknownFields(const google::protobuf::Message& message) {
   return message.GetReflection()->GetUnknownFields(message);
 }
@@ -50,9 +48,6 @@ Admission::Admission(FileTree& tree, GpuCache& gpus, WaitList& wait_list, const 
 
 Result<ParsedRequest> Admission::Parse(v1::BuildRequest message, std::shared_ptr<Reply> reply) {
   TRY(CheckRelease(message));
-  if (message.ByteSizeLong() > kMaxBuildRequestBytes)
-    return Fail(Code::kInvalid,
-                "the request is past a limit: it may have 32 MiB. Pass large sources as files");
   Environment allowed;
   Caller caller = TRY(Identify(message.caller(), message.environment(), std::move(reply), allowed));
   if (message.target().has_gpus_seen()) {

@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <type_traits>
 
 #include "daemon/base/mutex.h"
 #include "daemon/engine/caller.h"
@@ -53,7 +54,12 @@ class Stream final : public Reply, public std::enable_shared_from_this<Stream> {
     request(&stream->context_, message.get(), &stream->writer_, new Completion([=](bool ok) {
       // gRPC does not report the end of a call that never began.
       if (!ok) return delete closed;
-      handle(std::move(*message), stream);
+      if (std::is_same_v<Message, v1::PutEntriesRequest> || message->ByteSizeLong() <= kMaxBytes) {
+        handle(std::move(*message), stream);
+      } else {
+        stream->writer_.Finish({grpc::StatusCode::RESOURCE_EXHAUSTED, "a request may have 32 MiB"},
+                               new Completion([stream](bool) {}));
+      }
       Accept<Message>(request, handle);
     }));
   }
@@ -65,6 +71,9 @@ class Stream final : public Reply, public std::enable_shared_from_this<Stream> {
   bool abandoned() const override { return closed_; }
 
  private:
+  // gRPC has one limit for all methods, and that of PutEntries is higher than this.
+  static constexpr size_t kMaxBytes = 32 << 20;
+
   void OnClosed();
   void WriteLastWhenReady() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
