@@ -198,10 +198,11 @@ def two_nodes(stack, nodes, expression, before=""):
 torch.distributed.init_process_group("gloo")
 torch.distributed.barrier()
 {before}
-found = {expression}
-torch.distributed.barrier()"""
+print(json.dumps({expression}), flush=True)
+torch.distributed.barrier()
+os._exit(0)  # A thread that waits on the store would abort the interpreter's shutdown."""
     ranks = [
-        start(stack, node, "found", code, env={**job, "RANK": rank})
+        start(stack, node, "None", code, env={**job, "RANK": rank})
         for rank, node in enumerate(nodes)
     ]
     return list(map(value_of, ranks))
