@@ -87,7 +87,10 @@ class Entries:
         return self._get([], _LOOK).triton_folder
 
     def reaches_daemon(self) -> bool:
-        """Its first call replaces an older daemon, which could not read the adapter's ops."""
+        """Whether the adapter is on and a daemon of this release answers.
+
+        The first call replaces an older daemon, which could not read the adapter's ops.
+        """
         self._has_asked = self._has_asked or bool(self.triton_folder())
         return self._switch.is_on
 
@@ -122,7 +125,10 @@ class Entries:
         copied: bool = False,
         may_change: bool = False,
     ) -> None:
-        """Stores an entry. With `may_change`, it replaces the version that this process knows."""
+        """Stores an entry, in place of the version that this process last found.
+
+        With `may_change`, a later put of this process may replace this value in turn.
+        """
         if not self._switch.is_on:
             return
         replaces = self._versions.get(key[1:3], "")

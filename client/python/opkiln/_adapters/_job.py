@@ -77,7 +77,10 @@ def _unwrapped(store: Any) -> Any:
 
 @functools.cache
 def _connect(host: str, port: int, pid: int) -> Any:
-    """The job's own connection may be blocked by another thread, or shared with forked children."""
+    """Returns a connection to the job's store that only opkiln uses, one for each `pid`.
+
+    The job's own connection may be blocked by another thread, or shared with forked children.
+    """
     import datetime
 
     timeout = datetime.timedelta(seconds=_STORE_TIMEOUT_SECONDS)

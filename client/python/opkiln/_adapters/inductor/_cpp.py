@@ -93,7 +93,11 @@ def _remove_outputs(builders: Sequence[Any]) -> None:
 
 
 def _is_serving() -> bool:
-    """torch.compiler.precompile restores its own libraries, for nodes that may have no compiler."""
+    """Whether the daemon is to build Inductor's C++ now.
+
+    It is not when torch.compiler.precompile restores its own libraries, since the node may have no
+    compiler.
+    """
     frozen = getattr(sys.modules.get("torch.compiler._runtime_cache"), "has_frozen_cpp_kernels", 0)
     return not (callable(frozen) and frozen()) and entries.reaches_daemon()
 

@@ -78,18 +78,22 @@ class _Compile:
         return (
             bool(isinstance(self._options, dict) and self._options.get("ir_override"))
             or any(_is_set(*names) for names in _DEBUGGING.items())
-            or any(os.environ.get(name, "0") not in ("", "0") for name in _PRINTING)
+            or any(map(_variable_is_set, _PRINTING))
         )
 
 
 this_thread = _ThisThread()
 
 
+def _variable_is_set(variable: str) -> bool:
+    return os.environ.get(variable, "0") not in ("", "0")
+
+
 def _is_set(knob: str, variable: str) -> bool:
     knobs = getattr(sys.modules.get("triton.knobs"), "compilation", None)
     if hasattr(knobs, knob):
         return bool(getattr(knobs, knob))
-    return os.environ.get(variable, "0") not in ("", "0")
+    return _variable_is_set(variable)
 
 
 def _kernel_scope() -> str:
