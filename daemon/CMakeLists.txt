@@ -1,6 +1,6 @@
 # The layers, from the bottom up. docs/architecture.md says what each is for.
 add_layer(daemon/base USES common/config)
-target_include_directories(daemon_base SYSTEM PUBLIC ${absl_INCLUDE_DIRS})
+target_include_directories(daemon_base SYSTEM PUBLIC ${absl_INCLUDE_DIRS} PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(daemon_base PUBLIC opkiln_proto Threads::Threads PRIVATE OpenSSL::Crypto Boost::headers)
 
 # From here on each layer is compiled as one file, since most of a source's time goes into headers.

@@ -44,7 +44,7 @@ inline bool IsReadFile(const records::Entry& entry) {
 }
 // Whether a use of a regular file depends on its contents.
 inline bool ReadsContents(records::Use use) {
-  return use == records::USE_READ || use == records::USE_SYMBOLS;
+  return use == records::USE_READ || use == records::USE_SYMBOLS || use == records::USE_CHECKSUM;
 }
 
 }  // namespace opkiln

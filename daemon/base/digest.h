@@ -13,12 +13,17 @@ struct evp_md_ctx_st;
 
 namespace opkiln {
 
+class Hasher;
+
 // A SHA-256 value.
 class Digest {
  public:
   static Digest Of(std::string_view data);
   // Hashes the rest of the file. Returns nullopt after a read error.
   static std::optional<Digest> OfFile(int fd);
+  // Like OfFile(), but from XXH3, which is several times faster. It tells apart files that differ
+  // by accident, and not those made to collide. `also` is given the same bytes.
+  static std::optional<Digest> ChecksumOfFile(int fd, Hasher* also = nullptr);
   static std::optional<Digest> FromBytes(std::string_view bytes);
 
   std::string_view bytes() const { return {bytes_.data(), bytes_.size()}; }

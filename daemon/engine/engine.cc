@@ -32,7 +32,7 @@ Engine::Engine(const std::string& folder, const Settings& settings, Package pack
       headers_(store_, executor_),
       graphs_(store_, inputs_, executor_, headers_, remote_),
       history_(folder + "/history.db", settings.history_age, store_.index(), tasks_),
-      planner_(inputs_, store_.blobs(), executor_, gpus_, package_),
+      planner_(inputs_, store_.blobs(), executor_, graphs_, gpus_, package_),
       requests_(inputs_.tree(), store_.blobs(), tasks_.clock()),
       wait_list_(tasks_.clock()),
       admission_(inputs_.tree(), gpus_, wait_list_, package_, std::move(retire)),
@@ -105,7 +105,8 @@ void Engine::PutEntries(v1::PutEntriesRequest message, const std::shared_ptr<Rep
 }
 
 void Engine::HashFiles(v1::HashFilesRequest message, const std::shared_ptr<Reply>& reply) {
-  StartCall(std::move(message), reply, entry_handlers_, &EntryHandlers::HashFiles);
+  StartCall(std::move(message), reply,
+            std::bind_front(&EntryHandlers::HashFiles, &entry_handlers_));
 }
 
 void Engine::StartPlanning(v1::BuildRequest message, const std::shared_ptr<Reply>& reply,

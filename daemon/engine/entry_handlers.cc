@@ -10,6 +10,7 @@
 
 #include "common/base/files.h"
 #include "daemon/base/utf8.h"
+#include "daemon/entries/file_digest.h"
 #include "daemon/probe/node.h"
 #include "daemon/store/layout.h"
 #include "daemon/toolchain/resolved_op.h"
@@ -125,25 +126,34 @@ Result<v1::Result> EntryHandlers::Put(const v1::PutEntriesRequest& request,
   return v1::Result();
 }
 
-Result<v1::Result> EntryHandlers::HashFiles(const v1::HashFilesRequest& request,
-                                            const SingleCall& call) {
-  TRY(Admit(request.paths_size(), call));
+void EntryHandlers::HashFiles(const v1::HashFilesRequest& request, const Call& call) {
   const Strings paths(request.paths().begin(), request.paths().end());
-  TRY(call.CheckView(paths, inputs_));
-  const auto hash = [this, paths]() -> Result<v1::Result> {
-    RecordingFileSystem fs(inputs_);
-    v1::Result result;
-    for (const std::string& path : paths) {
-      const std::string digest = fs.Record(Absolute(path, "/"), records::USE_READ).content();
-      if (!fs.IsFile(Absolute(path, "/")) || !Digest::FromBytes(digest))
-        return Fail(Code::kInvalid, "cannot hash " + path + "; name a file that can be read");
-      result.add_digests(Hex(digest));
-    }
-    return result;
+  const Result<> admitted =
+      Admit(request.paths_size(), *call).and_then([&] { return call->CheckView(paths, inputs_); });
+  if (!admitted) return call->Finish(std::unexpected(admitted.error()));
+  const auto digests = std::make_shared<std::vector<std::optional<Digest>>>(paths.size());
+  const auto hash = [this, paths, digests, call](size_t i, TaskRunner::Task finished) {
+    FindDigest(Absolute(paths[i], "/"), call->requester().sharing, call->caller_id(), inputs_,
+               entries_,
+               [digests, i, finished = std::move(finished)](std::optional<Digest> digest) {
+                 (*digests)[i] = digest;
+                 finished();
+               });
   };
-  if (!request.in_background()) return hash();
-  tasks_.Post([hash] { std::ignore = hash(); });
-  return v1::Result();
+  const auto respond = [paths, digests, call] {
+    v1::Result result;
+    for (const auto& [path, digest] : std::views::zip(paths, *digests)) {
+      if (!digest)
+        return call->Finish(
+            Fail(Code::kInvalid, "cannot hash " + path + "; name a file that can be read"));
+      result.add_digests(Hex(digest->bytes()));
+    }
+    call->Finish(std::move(result));
+  };
+  if (!request.in_background())
+    return ForEachAsync(tasks_, paths.size(), kLookupsAtOnce, hash, respond);
+  call->Finish(v1::Result());
+  ForEachAsync(tasks_, paths.size(), kLookupsAtOnce, hash, [] {});
 }
 
 }  // namespace opkiln

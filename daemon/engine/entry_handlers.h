@@ -21,7 +21,7 @@ class EntryHandlers {
 
   void Get(const v1::GetEntriesRequest& request, const Call& call);
   Result<v1::Result> Put(const v1::PutEntriesRequest& request, const SingleCall& call);
-  Result<v1::Result> HashFiles(const v1::HashFilesRequest& request, const SingleCall& call);
+  void HashFiles(const v1::HashFilesRequest& request, const Call& call);
 
  private:
   // Fails if the batch is too large, or if the caller sees another signing key.

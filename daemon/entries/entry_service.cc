@@ -50,6 +50,7 @@ void EntryService::AskTier(const std::shared_ptr<Lookup>& lookup,
                    !leases_.IsHeld(lookup->query.name.id, ticket.value_or(0)) ||
                    (may_wait && clock_.Now() >= lookup->began + lookup->query.patience);
           },
+      .passes_notes_on = query.passes_notes_on,
       .wants_lease = ticket.has_value(),
       .max_builders_waited_for = may_wait ? 1U : 0U,
       .longest_pause = kLongestPauseForEntries};

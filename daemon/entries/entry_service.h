@@ -25,6 +25,7 @@ class EntryService {
     EntryFilter filter;
     v1::Waiter caller;
     bool wants_lease = false;
+    bool passes_notes_on = false;  // As in FetchRequest.
     Duration patience{};
     std::function<bool()> is_abandoned;
   };

@@ -68,7 +68,8 @@ void GraphRunner::Run(ActionGraph graph, const Requester& requester,
           },
       .progress = requester.progress,
       .cancelled = [this] { return executor_.cancelled(); },
-      .is_one_of_many = requester.owner.is_build_tool};
+      .is_one_of_many = requester.owner.is_build_tool,
+      .passes_notes_on = graph.nodes[0].action.is_probe()};
   remote_.Fetch(requester.sharing, std::move(request),
                 [this, graph = std::move(graph), requester, result = std::move(result),
                  done = std::move(done)](FetchResult fetched) mutable {
@@ -86,6 +87,17 @@ void GraphRunner::Run(ActionGraph graph, const Requester& requester,
                   }
                   Execute(std::move(graph), requester, std::move(result), std::move(done));
                 });
+}
+
+void GraphRunner::RunShared(Action probe, const Requester& requester, Executor::Done done) {
+  Run({.nodes = {{std::move(probe)}}}, requester,
+      [this, requester, done = std::move(done)](GraphResult result) {
+        if (!result.error) return done(std::unexpected(result.error.error()));
+        ActionResult ran =
+            result.steps.empty() ? result.whole.value_or(ActionResult()) : result.steps[0].result;
+        if (ran.changed.empty() && ran.untracked.empty()) Publish(result, requester, [] {});
+        done(std::move(ran));
+      });
 }
 
 // Each edit of a source starts a bucket of its own, so buckets stay small.

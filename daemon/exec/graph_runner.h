@@ -47,6 +47,9 @@ class GraphRunner {
   // Calls `done` once, perhaps before it returns.
   void Run(ActionGraph graph, const Requester& requester, std::function<void(GraphResult)> done);
 
+  // Like Executor::Run(), but the probe's result is fetched from the tier, or else uploaded.
+  void RunShared(Action probe, const Requester& requester, Executor::Done done);
+
   // Stores `result.whole` and queues its upload. Call it only after finding its inputs unchanged.
   // `uploaded` becomes RemoteCache::Upload::settled.
   void Publish(GraphResult& result, const Requester& requester, std::function<void()> uploaded);

@@ -12,6 +12,7 @@ struct Passes {
   const Requester requester;
   const std::function<Result<>(const RunAction&)> body;
   const std::function<void(Result<>)> done;
+  const RunMissing run_missing;
   std::map<Digest, Result<ActionResult>> results;
 };
 
@@ -31,20 +32,21 @@ void RunPass(const std::shared_ptr<Passes>& passes) {
   });
   if (!pending) return passes->done(std::move(result));
   const Digest key = pending->Key();
-  passes->executor.Run(*std::move(pending), passes->requester,
-                       [passes, key](Result<ActionResult> ran) {
-                         passes->results[key] = std::move(ran);
-                         RunPass(passes);
-                       });
+  const Executor::Done go_on = [passes, key](Result<ActionResult> ran) {
+    passes->results[key] = std::move(ran);
+    RunPass(passes);
+  };
+  passes->run_missing ? passes->run_missing(*std::move(pending), go_on)
+                      : passes->executor.Run(*std::move(pending), passes->requester, go_on);
 }
 
 }  // namespace
 
 void RunWithRestarts(Executor& executor, Requester requester,
                      std::function<Result<>(const RunAction&)> body,
-                     std::function<void(Result<>)> done) {
-  RunPass(std::make_shared<Passes>(
-      Passes{executor, std::move(requester), std::move(body), std::move(done)}));
+                     std::function<void(Result<>)> done, RunMissing run_missing) {
+  RunPass(std::make_shared<Passes>(Passes{executor, std::move(requester), std::move(body),
+                                          std::move(done), std::move(run_missing)}));
 }
 
 }  // namespace opkiln

@@ -18,9 +18,12 @@ namespace opkiln {
 // A request needs at most about ten probes, and each only once on a node, so the passes cost less
 // than a millisecond each. Coroutines were rejected, since every function that may probe would have
 // to be one.
+//
+// If `run_missing` is set, it runs the actions in place of the executor.
+using RunMissing = std::function<void(Action, Executor::Done)>;
 void RunWithRestarts(Executor& executor, Requester requester,
                      std::function<Result<>(const RunAction&)> body,
-                     std::function<void(Result<>)> done);
+                     std::function<void(Result<>)> done, RunMissing run_missing = nullptr);
 
 }  // namespace opkiln
 

@@ -1,5 +1,7 @@
 #include "daemon/frontend/planner.h"
 
+#include <set>
+
 #include "common/base/files.h"
 #include "daemon/exec/restart.h"
 #include "daemon/paths/roots.h"
@@ -9,6 +11,7 @@ namespace opkiln {
 void Planner::Run(const v1::Target& target, const Settings& settings, const Requester& requester,
                   Body body, std::function<void(Result<>, std::shared_ptr<PlanInputs>)> done) {
   const auto last_pass = std::make_shared<std::shared_ptr<PlanInputs>>();
+  const auto shared_probes = std::make_shared<std::set<Digest>>();
   auto pass = [=, this, environment = requester.environment, since = requester.since,
                body = std::move(body)](const RunAction& run) -> Result<> {
     *last_pass = std::make_shared<PlanInputs>(PlanInputs{RecordingFileSystem(inputs_, since)});
@@ -18,17 +21,28 @@ void Planner::Run(const v1::Target& target, const Settings& settings, const Requ
       RelocateProbe(probe, context);
       return Probe(probe, run, inputs);
     };
+    context.run_shared = [&](Action probe) {
+      RelocateProbe(probe, context);
+      shared_probes->insert(probe.Key());
+      return Probe(probe, run, inputs);
+    };
     Hardware hardware = TRY(Hardware::For(target, gpus_, context));
     Result<> planned = body(hardware, context);
     inputs.gpus = hardware.detected();
     return planned;
   };
-  RunWithRestarts(executor_, requester, std::move(pass),
-                  [this, last_pass, done = std::move(done)](Result<> planned) {
-                    // A driver may have come up since the daemon looked.
-                    if (!planned && planned.error().code == Code::kToolchain) gpus_.ForgetEmpty();
-                    done(std::move(planned), std::move(*last_pass));
-                  });
+  RunWithRestarts(
+      executor_, requester, std::move(pass),
+      [this, last_pass, done = std::move(done)](Result<> planned) {
+        // A driver may have come up since the daemon looked.
+        if (!planned && planned.error().code == Code::kToolchain) gpus_.ForgetEmpty();
+        done(std::move(planned), std::move(*last_pass));
+      },
+      [this, requester, shared_probes](Action probe, Executor::Done ran) {
+        shared_probes->contains(probe.Key()) && !requester.sharing.location().empty()
+            ? graphs_.RunShared(std::move(probe), requester, std::move(ran))
+            : executor_.Run(std::move(probe), requester, std::move(ran));
+      });
 }
 
 Result<ProbeOutput> Planner::Probe(const Action& action, const RunAction& run,

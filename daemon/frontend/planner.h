@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/exec/executor.h"
+#include "daemon/exec/graph_runner.h"
 #include "daemon/probe/hardware.h"
 
 namespace opkiln {
@@ -25,9 +25,14 @@ class Planner {
  public:
   using Body = std::function<Result<>(Hardware&, const ProbeContext&)>;
 
-  Planner(Inputs& inputs, const Blobs& blobs, Executor& executor, GpuCache& gpus,
-          const Package& package)
-      : inputs_(inputs), blobs_(blobs), executor_(executor), gpus_(gpus), package_(package) {}
+  Planner(Inputs& inputs, const Blobs& blobs, Executor& executor, GraphRunner& graphs,
+          GpuCache& gpus, const Package& package)
+      : inputs_(inputs),
+        blobs_(blobs),
+        executor_(executor),
+        graphs_(graphs),
+        gpus_(gpus),
+        package_(package) {}
 
   // `body` starts again after each probe that had to run. Calls `done` once, perhaps before it
   // returns, with the inputs of the last pass.
@@ -40,6 +45,7 @@ class Planner {
   Inputs& inputs_;
   const Blobs& blobs_;
   Executor& executor_;
+  GraphRunner& graphs_;
   GpuCache& gpus_;
   const Package& package_;
 };

@@ -78,7 +78,7 @@ uint64_t UniqueMountOf(const std::string& path) {
 }
 
 FileState ReadContent(const std::string& path, const FileIdentity& found, bool local,
-                      bool symbols) {
+                      records::Use use) {
   const Fd file = Open(path);
   if (!file) {
     // A program can be executable and not readable.
@@ -88,8 +88,10 @@ FileState ReadContent(const std::string& path, const FileIdentity& found, bool l
   const bool settled = state.identity.NanosecondsUntilSettled() == 0;
   std::optional<Digest> digest;
   if (state.identity.is_file()) {
-    if (symbols) digest = DigestOfSymbols(file);
-    if (!digest) digest = Digest::OfFile(file.get());
+    if (use == records::USE_SYMBOLS) digest = DigestOfSymbols(file);
+    if (!digest)
+      digest = use == records::USE_CHECKSUM ? Digest::ChecksumOfFile(file.get())
+                                            : Digest::OfFile(file.get());
   } else if (state.identity.is_folder()) {
     digest = Digest::Of(Join(ListFolder(path), "/"));
   }

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "daemon/base/file_identity.h"
+#include "records.pb.h"
 
 namespace opkiln {
 
@@ -19,8 +20,8 @@ struct FileState {
   // Whether a parent folder denies search permission. A compiler fails on that, whereas it skips an
   // absent file.
   bool denied = false;
-  // Whether `content` is the digest of a library's symbols (USE_SYMBOLS), and not of its bytes.
-  bool of_symbols = false;
+  // The use that a file's `content` was read for: USE_READ, USE_SYMBOLS or USE_CHECKSUM.
+  records::Use read_for = records::USE_READ;
 };
 
 // Returns the state of `path`, like lstat(). NFS and FUSE are made to ask their server, as for a
@@ -33,7 +34,8 @@ FileState Look(const std::string& path);
 uint64_t UniqueMountOf(const std::string& path);
 
 // Hashes the file or lists the folder that Look() found.
-FileState ReadContent(const std::string& path, const FileIdentity& found, bool local, bool symbols);
+FileState ReadContent(const std::string& path, const FileIdentity& found, bool local,
+                      records::Use use);
 
 }  // namespace opkiln
 

@@ -26,8 +26,7 @@ bool HasContent(const FileIdentity& identity, records::Use use) {
 
 bool IsComplete(const FileState& state, records::Use use) {
   if (!HasContent(state.identity, use)) return true;
-  return !state.content.empty() &&
-         (!state.identity.is_file() || state.of_symbols == (use == records::USE_SYMBOLS));
+  return !state.content.empty() && (!state.identity.is_file() || state.read_for == use);
 }
 
 records::Kind KindOf(const FileIdentity& identity) {
@@ -160,7 +159,7 @@ void FileTree::Settle(NodeId id, records::Use use, bool likely_folder, WatchSet&
     node.busy = true;
     busy_since_[id] = SteadyClock::now();
     if (!current()) Check(id, likely_folder, watch_set);
-    if (!complete()) LoadContent(id, use == records::USE_SYMBOLS, watch_set);
+    if (!complete()) LoadContent(id, use, watch_set);
     node.busy = false;
     busy_since_.erase(id);
     if (std::exchange(node.awaited, false)) node_idle_.notify_all();
@@ -216,7 +215,7 @@ void FileTree::Check(NodeId id, bool likely_folder, WatchSet& watch_set) {
   if (!watched) ++unwatched_checks_;
 }
 
-void FileTree::LoadContent(NodeId id, bool symbols, WatchSet& watch_set) {
+void FileTree::LoadContent(NodeId id, records::Use use, WatchSet& watch_set) {
   Node& node = nodes_[id];
   const std::string path = PathOf(id);
   const uint64_t changed_at = node.changed_at;
@@ -231,10 +230,11 @@ void FileTree::LoadContent(NodeId id, bool symbols, WatchSet& watch_set) {
     const uint64_t mount = of_this_mount ? UniqueMountOf(path) : 0;
     const bool persists = identity.is_file() && (!of_this_mount || mount != 0);
     // The index keeps one digest for a path, so the identity is tagged with the mount, and with
-    // whether the digest is of the symbols.
+    // the kind of digest.
     const auto tagged = [&](FileIdentity plain) {
       plain.device ^= mount;
-      plain.mode |= static_cast<uint64_t>(symbols) << 63;
+      plain.mode |= static_cast<uint64_t>(use == records::USE_SYMBOLS) << 63;
+      plain.mode |= static_cast<uint64_t>(use == records::USE_CHECKSUM) << 62;
       return plain;
     };
     if (persists && !written) {
@@ -243,12 +243,12 @@ void FileTree::LoadContent(NodeId id, bool symbols, WatchSet& watch_set) {
       }
     }
     from_disk = true;
-    FileState state = ReadContent(path, identity, local, symbols);
+    FileState state = ReadContent(path, identity, local, use);
     remembered = state.settled && persists && (!of_this_mount || mount == UniqueMountOf(path));
     if (remembered) index_.RememberDigest(path, tagged(state.identity), state.content);
     return state;
   });
-  node.state.of_symbols = symbols;
+  node.state.read_for = use;
   // The index now has the digest of what was written.
   if (remembered && node.changed_at == changed_at) stale_digests_.erase(path);
   if (node.changed_at != changed_at) {

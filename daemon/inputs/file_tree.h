@@ -127,7 +127,7 @@ class FileTree {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Check(NodeId id, bool likely_folder, WatchSet& watch_set)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void LoadContent(NodeId id, bool symbols, WatchSet& watch_set)
+  void LoadContent(NodeId id, records::Use use, WatchSet& watch_set)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   static Times TimesOf(std::string_view type);

@@ -141,7 +141,10 @@ Result<ResolvedOp> Resolve(v1::Op op, Hardware& hardware, const ProbeContext& co
   resolved.debug_info = context.settings.debug_info;
   TRY(ParseFlags(resolved));
 
-  resolved.cxx = TRY(FindCxx(resolved.cpu.machine(), context));
+  // An op with tested flags needs no other probe, so a node that fetches it starts no compiler.
+  ProbeContext finding = context;
+  if (resolved.op.flags_are_tested()) finding.run = context.run_shared;
+  resolved.cxx = TRY(FindCxx(resolved.cpu.machine(), finding));
   MoveNativeToOptions(resolved);
   resolved.keeps_native = resolved.op.flags_are_tested() && !hardware.is_elsewhere() &&
                           resolved.backend == v1::BACKEND_CPU;

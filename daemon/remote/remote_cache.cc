@@ -55,6 +55,12 @@ void RemoteCache::NoteNewKey(const Keyring& keys, const v1::Sharing& sharing, St
 
 void RemoteCache::Fetch(const v1::Sharing& sharing, FetchRequest request,
                         std::function<void(FetchResult)> done) {
+  done = [health = HealthOf(sharing), passes_on = request.passes_notes_on,
+          done = std::move(done)](FetchResult result) {
+    passes_on ? health->KeepNotes(std::exchange(result.notes, {}))
+              : Append(result.notes, health->TakeNotes());
+    done(std::move(result));
+  };
   TierConnection connection = Connect(sharing);
   if (connection.health().IsDown(/*for_writes=*/false)) return done({});
   Result<Keyring> keys = connection.LoadKeys();

@@ -59,6 +59,18 @@ v1::TierStatus TierHealth::Snapshot() const {
   return status;
 }
 
+void TierHealth::KeepNotes(Strings notes) {
+  if (notes.empty()) return;
+  const Lock lock(mutex_);
+  notes_ = std::move(notes);
+  notes_until_ = clock_.Now() + kRest;
+}
+
+Strings TierHealth::TakeNotes() {
+  const Lock lock(mutex_);
+  return clock_.Now() < notes_until_ ? std::exchange(notes_, {}) : Strings();
+}
+
 TierConnection::TierConnection(v1::Sharing sharing, std::shared_ptr<TierHealth> health,
                                std::shared_ptr<Tier> tier)
     : sharing_(std::move(sharing)),

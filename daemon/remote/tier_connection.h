@@ -29,6 +29,9 @@ class TierHealth {
   // Counts an entry that was untrusted, damaged or incomplete.
   void Ignored(const std::string& why);
   v1::TierStatus Snapshot() const;
+  // Keeps notes for TakeNotes(), for as long as a failure lasts.
+  void KeepNotes(Strings notes);
+  Strings TakeNotes();
 
  private:
   const Clock& clock_;
@@ -36,6 +39,8 @@ class TierHealth {
   v1::TierStatus status_ ABSL_GUARDED_BY(mutex_);
   Time down_until_ ABSL_GUARDED_BY(mutex_);
   Time unwritable_until_ ABSL_GUARDED_BY(mutex_);
+  Strings notes_ ABSL_GUARDED_BY(mutex_);
+  Time notes_until_ ABSL_GUARDED_BY(mutex_);
 };
 
 // One request's use of a tier, within a budget of time.

@@ -57,6 +57,21 @@ class EntriesTest : public EngineTest {
                : Lower(After(Found::State_Name(entry.state()), "_"));
   }
 
+  v1::Result Hash(FakeNode& node, const std::string& path, bool in_background) {
+    v1::HashFilesRequest request;
+    *request.mutable_caller() = get_.caller();
+    request.add_paths(path);
+    request.set_in_background(in_background);
+    const auto reply = std::make_shared<FakeReply>();
+    node.engine.HashFiles(request, reply);
+    tasks_.RunUntilIdle();
+    return Must(reply->result);
+  }
+  std::string DigestOn(FakeNode& node, const std::string& path) {
+    return Hash(node, path, /*in_background=*/false).digests(0);
+  }
+  static std::string Large(char last) { return std::string(16 << 20, 'x') + last; }
+
   v1::GetEntriesRequest get_;
   FakeNode first_{tasks_, server_};
   FakeNode second_{tasks_, server_};
@@ -160,6 +175,33 @@ TEST_F(EntriesTest, WhatWasMadeWhileTheTierWasDownIsUploadedAtALaterHit) {
   const int calls = server_.calls;
   EXPECT_EQ(Shown(Get(second_)), "cubin");
   EXPECT_EQ(server_.calls, calls + 1);
+}
+
+TEST_F(EntriesTest, ALargeFilesDigestIsSharedByItsContents) {
+  UseTier();
+  const auto digest_of = [](char last) { return Hex(Digest::Of(Large(last)).bytes()); };
+  for (const char* name : {"first", "second"}) Must(WriteFile(files_ / name, Large('a')));
+  EXPECT_EQ(Hash(first_, files_ / "first", /*in_background=*/true).digests_size(), 0);
+  EXPECT_EQ(DigestOn(second_, files_ / "second"), digest_of('a'));
+  const v1::EntryCounts counts = second_.engine.Status().entries(0);
+  EXPECT_EQ(std::pair(counts.fetched(), counts.compiled()), std::pair(1, 0));
+
+  Must(WriteFile(files_ / "second", Large('b')));
+  EXPECT_EQ(DigestOn(second_, files_ / "second"), digest_of('b'));
+  // The checksum that the node has kept is never taken for the digest.
+  get_.mutable_caller()->mutable_sharing()->clear_location();
+  EXPECT_EQ(DigestOn(first_, files_ / "first"), digest_of('a'));
+}
+
+TEST_F(EntriesTest, ATierThatFailsForADigestIsReportedWithTheNextEntry) {
+  UseTier();
+  server_.is_down = true;
+  Must(WriteFile(files_ / "library", Large('a')));
+  EXPECT_EQ(DigestOn(first_, files_ / "library"), Hex(Digest::Of(Large('a')).bytes()));
+  OnlyLook();
+  EXPECT_THAT(Must(Get(first_)->result).notes(),
+              testing::Contains(testing::HasSubstr("without the shared tier")));
+  EXPECT_THAT(Must(Get(first_)->result).notes(), testing::IsEmpty());
 }
 
 TEST_F(EntriesTest, OnlyTheVersionThatWasSeenIsReplaced) {

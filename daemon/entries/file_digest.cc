@@ -1,0 +1,68 @@
+#include "daemon/entries/file_digest.h"
+
+#include <fcntl.h>
+
+#include <utility>
+
+#include "common/base/fd.h"
+
+namespace opkiln {
+namespace {
+
+// A smaller file is hashed in about the time of a fetch.
+constexpr int64_t kMinSharedBytes = 16 << 20;
+constexpr std::chrono::seconds kPatienceWithHasher{5};
+
+Result<EntryName> NameOfDigest(const Digest& checksum) {
+  v1::EntryKey key;
+  key.set_name("file-digest/sha256");
+  key.set_key(Hex(checksum.bytes()));
+  return EntryName::From(key, "");
+}
+
+// Both values come from one pass, so they belong together even if the file is being written.
+std::optional<Digest> HashAndShare(const std::string& path, const v1::Sharing& sharing,
+                                   const v1::Waiter& caller, EntryService& entries) {
+  const Time began = SteadyClock::now();
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  Hasher hasher;
+  const std::optional<Digest> checksum = Digest::ChecksumOfFile(file.get(), &hasher);
+  if (!checksum) return std::nullopt;
+  const Digest digest = hasher.Finish();
+  v1::NewEntry entry;
+  entry.set_value(std::string(digest.bytes()));
+  entry.set_seconds(Seconds(SteadyClock::now() - began));
+  if (const Result<EntryName> name = NameOfDigest(*checksum))
+    std::ignore = entries.Put(*name, entry, sharing, caller);
+  return digest;
+}
+
+}  // namespace
+
+void FindDigest(const std::string& path, const v1::Sharing& sharing, const v1::Waiter& caller,
+                Inputs& inputs, EntryService& entries,
+                std::function<void(std::optional<Digest>)> done) {
+  RecordingFileSystem fs(inputs);
+  const FileIdentity file = fs.RecordAll({{path, records::USE_STAT}})[0].identity;
+  if (!file.is_file()) return done(std::nullopt);
+  if (sharing.location().empty() || file.size < kMinSharedBytes)
+    return done(Digest::FromBytes(fs.Record(path, records::USE_READ).content()));
+
+  const auto checksum = Digest::FromBytes(fs.Record(path, records::USE_CHECKSUM).content());
+  if (!checksum) return done(std::nullopt);
+  entries.Get({.name = NameOfDigest(*checksum).value(),
+               .filter = {sharing},
+               .caller = caller,
+               .wants_lease = true,
+               .passes_notes_on = true,
+               .patience = kPatienceWithHasher,
+               .is_abandoned = [] { return false; }},
+              [=, &entries, done = std::move(done)](const EntryService::Answer& answer) {
+                std::optional<Digest> digest = Digest::FromBytes(answer.entry.value());
+                if (!digest) digest = HashAndShare(path, sharing, caller, entries);
+                if (answer.release) answer.release();
+                done(digest);
+              });
+}
+
+}  // namespace opkiln
