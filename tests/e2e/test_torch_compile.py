@@ -57,7 +57,7 @@ def test_a_hugging_face_model_trains_on_two_ranks_and_a_second_node_compiles_not
         assert train(node)[0] == losses
         assert train(second) == (losses, [0, 0])
     first, status = node.status(), second.status()
-    assert status["compiles"] == status["links"] == status["headers"] == 0
+    assert status["compiles"] == status["links"] == status["headers"] == status["probes"] == 0
     assert status["fetched"] == first["misses"] > 0
     # Inductor itself has compiled neither a header nor a probe.
     assert not [
@@ -190,11 +190,12 @@ def on_older_cpu(node, tmp):
     return node
 
 
-def two_nodes(stack, nodes, expression, before=""):
+def two_nodes(stack, nodes, expression, before="", ahead=""):
     """Runs a job with one rank on each node."""
     job = {"WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 1, "MASTER_ADDR": "127.0.0.1"}
     job["MASTER_PORT"] = free_port()
     code = f"""
+{ahead}
 torch.distributed.init_process_group("gloo")
 torch.distributed.barrier()
 {before}
@@ -214,6 +215,31 @@ def test_a_job_on_two_kinds_of_cpu_misses_on_both(stack, tmp, node, make_node):
     node.env["OPKILN_SHARED"] = other.env["OPKILN_SHARED"] = tmp / "tier"
     value(stack, node, "graph_cache().put('key', 'graph')")
     assert two_nodes(stack, [node, other], "graph_cache().get('key')") == [None, None]
+
+
+def test_a_job_on_two_kinds_of_gpu_misses_on_both(newest, tmp, node, make_node):
+    other = make_node(tmp / "other")
+    node.env["OPKILN_SHARED"] = other.env["OPKILN_SHARED"] = tmp / "tier"
+    value(newest, node, "graph_cache().put('key', 'graph')")
+    ahead = f"""
+from opkiln._adapters import _job
+_job._PCI_DEVICES = "{tmp}/pci" + os.environ["RANK"]"""
+
+    def plug(rank, slot, kind, vendor, device):
+        for name, text in {"class": kind, "vendor": vendor, "device": device}.items():
+            write(tmp / f"pci{rank}/{slot}/{name}", f"{text}\n")
+
+    def found():
+        return two_nodes(newest, [node, other], "graph_cache().get('key')", ahead=ahead)
+
+    for rank in range(2):
+        plug(rank, "gpu", "0x030200", "0x10de", "0x2330")
+    # Neither an NVSwitch nor a management controller's display counts.
+    plug(0, "switch", "0x068000", "0x10de", "0x22a3")
+    plug(1, "display", "0x030000", "0x1a03", "0x2000")
+    assert found() == ["graph"] * 2
+    plug(1, "gpu", "0x030200", "0x10de", "0x2335")
+    assert found() == [None] * 2
 
 
 def test_ranks_agree_beside_a_thread_that_blocks_the_store_and_in_forked_children(

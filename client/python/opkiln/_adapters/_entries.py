@@ -99,7 +99,7 @@ class Entries:
 
     def get_as_job(self, key: EntryKey) -> bytes | None:
         """Looks up an entry on which the job's ranks must agree. It waits for no other rank."""
-        if key[3] and _job.has_several_kinds_of_node():
+        if _job.has_several_kinds("gpu") or (key[3] and _job.has_several_kinds("cpu")):
             return None
         began = _job.began()
 

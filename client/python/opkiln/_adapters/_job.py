@@ -8,8 +8,8 @@ for another. Two rules give that:
 2. The first rank to look up a key notes the outcome, and the others follow it. This covers an
    upload that lands late, and clocks that differ.
 
-An entry serves one kind of CPU, so a job on several kinds could hit on some and miss on the others.
-Its ranks find that out when they form their process group, and then take no entry.
+An entry serves one kind of CPU or GPU, so a job on several kinds could hit on some and miss on the
+others. Its ranks find that out when they form their process group, and then take no such entry.
 
 The notes go into the key-value store of torch.distributed, which all ranks reach.
 """
@@ -31,6 +31,9 @@ if TYPE_CHECKING:
 
 _STORE_TIMEOUT_SECONDS = 5
 _store_is_lost = False
+_PCI_DEVICES = "/sys/bus/pci/devices"
+_GPU_VENDORS = ("0x10de", "0x1002")  # NVIDIA and AMD.
+_GPU_CLASSES = ("0x03", "0x12")  # Display controllers and accelerators.
 # The variables in which launchers give the number of ranks: in the job, and on this node.
 _SIZES = (
     ("WORLD_SIZE", "LOCAL_WORLD_SIZE"),
@@ -103,15 +106,42 @@ def first_proposal(topic: str, proposal: str) -> str:
         return proposal
 
 
-def _kind_of_node() -> str:
+def _kind_of_cpu() -> str:
     with open("/proc/cpuinfo") as file:
         lines = file.read().partition("\n\n")[0].splitlines()
     names = ("model", "cpu family", "flags", "Features", "CPU part")
     return f"{os.cpu_count()} {[line for line in lines if line.startswith(names)]}"
 
 
+def _kinds_of_gpu() -> list[str]:
+    """Returns their PCI ids. Asking a GPU's runtime would start it, which may take seconds."""
+
+    def read(device: str, name: str) -> str:
+        with open(f"{_PCI_DEVICES}/{device}/{name}") as file:
+            return file.read().strip()
+
+    devices = os.listdir(_PCI_DEVICES) if os.path.isdir(_PCI_DEVICES) else []
+    return sorted(
+        {
+            read(device, "device")
+            for device in devices
+            if read(device, "class").startswith(_GPU_CLASSES)
+            and read(device, "vendor") in _GPU_VENDORS
+        }
+    )
+
+
+def _compare_hardware() -> None:
+    store, gpus = _unwrapped(_default_store()), _kinds_of_gpu()
+    if len(gpus) > 1:
+        store.set(_key("kinds of gpu"), "several")
+    for part, kind in (("cpu", _kind_of_cpu()), ("gpu", str(gpus))) if spans_nodes() else ():
+        if store.compare_set(_key(f"first {part}"), "", kind) != kind.encode():
+            store.set(_key(f"kinds of {part}"), "several")
+
+
 def patch_process_group(module: ModuleType) -> None:
-    """Each rank of a job on several nodes compares its kind of node with the first rank's."""
+    """Each rank of a job compares its node's hardware with the first rank's."""
     set_default = getattr(module, "_update_default_pg", None)
     if set_default is None:
         return
@@ -120,16 +150,15 @@ def patch_process_group(module: ModuleType) -> None:
     def set_default_and_compare(group: Any) -> None:
         set_default(group)
         with contextlib.suppress(AttributeError, OSError, RuntimeError):
-            if spans_nodes() and _has_group() and _native.adapter_is_on("torch_compile"):
-                store, kind = _unwrapped(_default_store()), _kind_of_node()
-                if store.compare_set(_key("kind"), "", kind) != kind.encode():
-                    store.set(_key("kinds"), "several")
+            if _has_group() and any(map(_native.adapter_is_on, ("torch_compile", "triton"))):
+                _compare_hardware()
 
     vars(module)["_update_default_pg"] = set_default_and_compare
 
 
-def has_several_kinds_of_node() -> bool:
-    return spans_nodes() and first_proposal("kinds", "one") != "one"
+def has_several_kinds(part: str) -> bool:
+    """Whether the job's nodes have several kinds of "cpu", or of "gpu"."""
+    return first_proposal(f"kinds of {part}", "one") != "one"
 
 
 def _process_start() -> float:
