@@ -46,8 +46,10 @@ Result<int> ExportCommand(const Client& client, const BuildOptions& options, con
     const bool is_name = op.find_first_of("/:.") == std::string::npos &&
                          !std::filesystem::exists(path + "/op.toml", ignored);
     const bool is_entry =
-        MatchesAny("triton/ triton-tuning/ inductor-graph/ inductor-autograd/ inductor-tuning/",
-                   GroupOf(op)) &&
+        MatchesAny(
+            "triton/ triton-tuning/ inductor-graph/ inductor-autograd/ inductor-tuning/ "
+            "file-digest/",
+            GroupOf(op)) &&
         !std::filesystem::is_regular_file(op, ignored) &&
         !std::filesystem::exists(op + "/op.toml", ignored);
     is_name || is_entry ? request.add_names(op) : to_build.ops.push_back(op);

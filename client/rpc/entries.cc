@@ -3,11 +3,10 @@
 #include <algorithm>
 
 #include "client/rpc/wire.h"
+#include "common/base/entry_names.h"
 
 namespace opkiln {
 namespace {
-
-constexpr size_t kMaxValueBytes = size_t{256} << 20;
 
 static_assert(static_cast<int>(EntryQuery::Mode::kRecordUse) == v1::GetEntriesRequest::Mode_MAX &&
               static_cast<int>(FoundEntry::State::kBusy) == v1::FoundEntry::STATE_BUSY);

@@ -2,9 +2,13 @@
 #ifndef OPKILN_COMMON_BASE_ENTRY_NAMES_H_
 #define OPKILN_COMMON_BASE_ENTRY_NAMES_H_
 
+#include <cstddef>
 #include <string_view>
 
 namespace opkiln {
+
+// The limit for one value, and for all values of one call.
+inline constexpr size_t kMaxValueBytes = size_t{256} << 20;
 
 // Returns "GROUP/", or an empty string for the name of an op.
 inline std::string_view GroupOf(std::string_view name) {

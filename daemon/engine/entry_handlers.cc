@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/base/entry_names.h"
 #include "common/base/files.h"
 #include "daemon/base/utf8.h"
 #include "daemon/entries/file_digest.h"
@@ -20,7 +21,6 @@ namespace {
 
 // The keys of one batch that are looked up at a time, each on a connection to the tier.
 constexpr size_t kLookupsAtOnce = 8;
-constexpr size_t kMaxValueBytes = size_t{256} << 20;
 
 }  // namespace
 

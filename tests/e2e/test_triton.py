@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import STAGE, redis_server, wait_for, write
-from tests.jit import compilers_of, counts, said, value_of
+from tests.harness import STAGE, redis_server, run, wait_for, write
+from tests.jit import Stack, compilers_of, counts, said, value_of
 
 pytestmark = pytest.mark.python
 
@@ -61,6 +61,7 @@ print(json.dumps(compile_ligers()))"""
         assert stack.triton(second, "compile_ligers()") == plain
     assert len(compilers_of(node)) == 10
     assert counts(second, "triton") == {"fetched": 5}
+    assert counts(second, "file-digest") == {"fetched": 1}
 
     def files(folder):
         return sorted(str(path.relative_to(folder)) for path in folder.glob("*/*"))
@@ -329,6 +330,16 @@ with tempfile.TemporaryDirectory() as folder:
 def test_tritons_c_modules_are_ops(stack, node):
     assert [stack.triton(node, "library.value()", BUILD_MODULE) for _ in range(2)] == [7, 7]
     assert node.compiles() == 1
+
+
+def test_opkiln_enable_serves_kernels_too(newest, tmp, node):
+    site = Path(newest.triton(node, "triton.__path__[0]", plain=True)).parent
+    run(newest.python, "-m", "venv", "--without-pip", tmp / "venv")
+    node.opkiln("enable", "--python", tmp / "venv/bin/python")
+    enabled = Stack(tmp / "venv/bin/python", site)
+    for folder in ("first", "second"):
+        enabled.triton(node, "compile_scale()", plain=True, env={"TRITON_CACHE_DIR": tmp / folder})
+    assert counts(node, "triton") == {"compiled": 1, "hits": 1}
 
 
 def test_what_an_image_has_in_the_usual_folder_is_still_used(stack, tmp, node):
