@@ -73,11 +73,12 @@ PyObject* Ask(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
                          [&](const Client& client) { return client.Ask(method, request); });
   if (!answer && answer.error().code == Code::kNotCached) Py_RETURN_NONE;
   if (!answer) return Raise(answer.error());
-  return Py_BuildValue("{sisNsNsNsNsNsN}", "exit_code", answer->compiled.exit_code, "cuda_toolkit",
-                       ToPython(answer->cuda_toolkit), "path", ToPython(answer->path), "commands",
-                       ToPython(answer->commands), "warnings", ToPython(answer->warnings),
-                       "cuda_arch_list", ToPython(answer->cuda_arch_list), "gpu_models",
-                       ToPython(answer->gpu_models));
+  return Py_BuildValue("{sisNsNsNsNsNsNsN}", "exit_code", answer->compiled.exit_code,
+                       "cuda_toolkit", ToPython(answer->cuda_toolkit), "path",
+                       ToPython(answer->path), "commands", ToPython(answer->commands), "warnings",
+                       ToPython(answer->warnings), "cuda_arch_list",
+                       ToPython(answer->cuda_arch_list), "gpu_models", ToPython(answer->gpu_models),
+                       "notes", ToPython(answer->notes));
 }
 
 PyObject* Cpu(PyObject* /*module*/, PyObject* argument) {

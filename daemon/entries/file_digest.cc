@@ -20,6 +20,10 @@ Result<EntryName> NameOfDigest(const Digest& checksum) {
   return EntryName::From(key, "");
 }
 
+std::optional<Digest> DigestByTree(const std::string& path, Inputs& inputs) {
+  return Digest::FromBytes(RecordingFileSystem(inputs).Record(path, records::USE_READ).content());
+}
+
 // Both values come from one pass, so they belong together even if the file is being written.
 std::optional<Digest> HashAndShare(const std::string& path, const v1::Sharing& sharing,
                                    const v1::Waiter& caller, EntryService& entries) {
@@ -46,7 +50,7 @@ void FindDigest(const std::string& path, const v1::Sharing& sharing, const v1::W
   const FileIdentity file = fs.RecordAll({{path, records::USE_STAT}})[0].identity;
   if (!file.is_file()) return done(std::nullopt);
   if (sharing.location().empty() || file.size < kMinSharedBytes)
-    return done(Digest::FromBytes(fs.Record(path, records::USE_READ).content()));
+    return done(DigestByTree(path, inputs));
 
   const auto checksum = Digest::FromBytes(fs.Record(path, records::USE_CHECKSUM).content());
   if (!checksum) return done(std::nullopt);
@@ -57,8 +61,11 @@ void FindDigest(const std::string& path, const v1::Sharing& sharing, const v1::W
                .passes_notes_on = true,
                .patience = kPatienceWithHasher,
                .is_abandoned = [] { return false; }},
-              [=, &entries, done = std::move(done)](const EntryService::Answer& answer) {
+              [=, &inputs, &entries, done = std::move(done)](const EntryService::Answer& answer) {
                 std::optional<Digest> digest = Digest::FromBytes(answer.entry.value());
+                // The file tree hashes once for all callers that have stopped waiting.
+                if (answer.entry.state() == v1::FoundEntry::STATE_BUSY)
+                  digest = DigestByTree(path, inputs);
                 if (!digest) digest = HashAndShare(path, sharing, caller, entries);
                 if (answer.release) answer.release();
                 done(digest);

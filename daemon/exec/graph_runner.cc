@@ -89,12 +89,16 @@ void GraphRunner::Run(ActionGraph graph, const Requester& requester,
                 });
 }
 
-void GraphRunner::RunShared(Action probe, const Requester& requester, Executor::Done done) {
+void GraphRunner::RunShared(Action probe, const Requester& requester,
+                            std::string (*to_share)(std::string_view), Executor::Done done) {
   Run({.nodes = {{std::move(probe)}}}, requester,
-      [this, requester, done = std::move(done)](GraphResult result) {
+      [this, requester, to_share, done = std::move(done)](GraphResult result) {
         if (!result.error) return done(std::unexpected(result.error.error()));
-        ActionResult ran =
-            result.steps.empty() ? result.whole.value_or(ActionResult()) : result.steps[0].result;
+        if (!result.whole) return done(result.steps[0].result);
+        ActionResult ran = result.steps.empty() ? *result.whole : result.steps[0].result;
+        records::Run& shared = result.whole->run;
+        shared.set_log(to_share(shared.standard_output() + shared.log()));
+        shared.clear_standard_output();
         if (ran.changed.empty() && ran.untracked.empty()) Publish(result, requester, [] {});
         done(std::move(ran));
       });

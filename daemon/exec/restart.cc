@@ -12,7 +12,7 @@ struct Passes {
   const Requester requester;
   const std::function<Result<>(const RunAction&)> body;
   const std::function<void(Result<>)> done;
-  const RunMissing run_missing;
+  const Detour detour;
   std::map<Digest, Result<ActionResult>> results;
 };
 
@@ -23,11 +23,11 @@ void RunPass(const std::shared_ptr<Passes>& passes) {
     const Digest key = action.Key();
     if (const auto known = passes->results.find(key); known != passes->results.end())
       return known->second;
-    if (!pending) {
+    if (!pending && !passes->detour.applies_to(key)) {
       if (auto stored = passes->executor.cache().Lookup(key, action.paths, passes->requester))
         return passes->results[key] = *std::move(stored);
-      pending = action;
     }
+    if (!pending) pending = action;
     return Fail(Code::kPending, action.label + " has not run yet");
   });
   if (!pending) return passes->done(std::move(result));
@@ -36,17 +36,17 @@ void RunPass(const std::shared_ptr<Passes>& passes) {
     passes->results[key] = std::move(ran);
     RunPass(passes);
   };
-  passes->run_missing ? passes->run_missing(*std::move(pending), go_on)
-                      : passes->executor.Run(*std::move(pending), passes->requester, go_on);
+  if (passes->detour.applies_to(key)) return passes->detour.run(*std::move(pending), go_on);
+  passes->executor.Run(*std::move(pending), passes->requester, go_on);
 }
 
 }  // namespace
 
 void RunWithRestarts(Executor& executor, Requester requester,
                      std::function<Result<>(const RunAction&)> body,
-                     std::function<void(Result<>)> done, RunMissing run_missing) {
-  RunPass(std::make_shared<Passes>(Passes{executor, std::move(requester), std::move(body),
-                                          std::move(done), std::move(run_missing)}));
+                     std::function<void(Result<>)> done, Detour detour) {
+  RunPass(std::make_shared<Passes>(
+      Passes{executor, std::move(requester), std::move(body), std::move(done), std::move(detour)}));
 }
 
 }  // namespace opkiln

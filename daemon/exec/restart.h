@@ -7,6 +7,12 @@
 
 namespace opkiln {
 
+// Another way to get some actions' results, in place of the cache and the executor.
+struct Detour {
+  std::function<bool(const Digest& key)> applies_to = [](const Digest&) { return false; };
+  std::function<void(Action, Executor::Done)> run;
+};
+
 // Runs straight-line code that needs the results of actions, and holds no thread while those run.
 //
 // `body` asks for each action as if it could wait. When the cache does not have one, it gets
@@ -18,12 +24,9 @@ namespace opkiln {
 // A request needs at most about ten probes, and each only once on a node, so the passes cost less
 // than a millisecond each. Coroutines were rejected, since every function that may probe would have
 // to be one.
-//
-// If `run_missing` is set, it runs the actions in place of the executor.
-using RunMissing = std::function<void(Action, Executor::Done)>;
 void RunWithRestarts(Executor& executor, Requester requester,
                      std::function<Result<>(const RunAction&)> body,
-                     std::function<void(Result<>)> done, RunMissing run_missing = nullptr);
+                     std::function<void(Result<>)> done, Detour detour = {});
 
 }  // namespace opkiln
 

@@ -5,6 +5,7 @@
 #include "common/base/files.h"
 #include "daemon/exec/restart.h"
 #include "daemon/paths/roots.h"
+#include "daemon/probe/compiler.h"
 
 namespace opkiln {
 
@@ -31,6 +32,14 @@ void Planner::Run(const v1::Target& target, const Settings& settings, const Requ
     inputs.gpus = hardware.detected();
     return planned;
   };
+  Detour through_tier;
+  if (!requester.sharing.location().empty()) {
+    through_tier = {[shared_probes](const Digest& key) { return shared_probes->contains(key); },
+                    [this, requester](Action probe, Executor::Done ran) {
+                      graphs_.RunShared(std::move(probe), requester, ParsedLinesOfReport,
+                                        std::move(ran));
+                    }};
+  }
   RunWithRestarts(
       executor_, requester, std::move(pass),
       [this, last_pass, done = std::move(done)](Result<> planned) {
@@ -38,11 +47,7 @@ void Planner::Run(const v1::Target& target, const Settings& settings, const Requ
         if (!planned && planned.error().code == Code::kToolchain) gpus_.ForgetEmpty();
         done(std::move(planned), std::move(*last_pass));
       },
-      [this, requester, shared_probes](Action probe, Executor::Done ran) {
-        shared_probes->contains(probe.Key()) && !requester.sharing.location().empty()
-            ? graphs_.RunShared(std::move(probe), requester, std::move(ran))
-            : executor_.Run(std::move(probe), requester, std::move(ran));
-      });
+      std::move(through_tier));
 }
 
 Result<ProbeOutput> Planner::Probe(const Action& action, const RunAction& run,

@@ -88,6 +88,7 @@ std::string FirstDiagnostic(std::string_view log) {
   return lines.empty() ? "it printed nothing" : std::string(Trim(lines[0]).substr(0, kMaxLength));
 }
 
+// Each macro that this reads must also be listed in ParsedLinesOfReport().
 Compiler ParseCompilerReport(std::string_view report) {
   const auto defined = [&](const std::string& name) { return !Macro(report, name).empty(); };
   const auto version = [&](const std::string& first, const std::string& second) {
@@ -115,6 +116,21 @@ Compiler ParseCompilerReport(std::string_view report) {
     if (folder.starts_with('/')) compiler.library_dirs.push_back(Absolute(folder, "/"));
   }
   return compiler;
+}
+
+std::string ParsedLinesOfReport(std::string_view report) {
+  constexpr std::string_view kMacros =
+      "__clang__ __clang_major__ __clang_minor__ __GNUC__ __GNUC_MINOR__ __INTEL_COMPILER "
+      "__NVCOMPILER __x86_64__ __aarch64__ __powerpc64__";
+  std::string kept = "\n";
+  for (const std::string_view name : Split(kMacros, " ")) {
+    if (const std::string_view value = Macro(report, std::string(name)); !value.empty())
+      kept += fmt::format("#define {} {}\n", name, value);
+  }
+  const Compiler compiler = ParseCompilerReport(report);
+  kept += "#include <...>\n";
+  for (const std::string& folder : compiler.include_dirs) kept += " " + folder + "\n";
+  return kept + "LIBRARY_PATH=" + Join(compiler.library_dirs, ":") + "\n";
 }
 
 Result<Compiler> InspectCompiler(std::string_view command, std::string_view origin,

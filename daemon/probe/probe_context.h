@@ -26,7 +26,8 @@ struct ProbeContext {
   const Settings& settings;        // The settings, parsed from those variables.
   const Package& package;
   std::function<Result<ProbeOutput>(const Action&)> run;
-  // Like `run`, but the result is shared through the tier.
+  // Like `run`, but the result is shared through the tier. Of what a successful probe
+  // prints, only ParsedLinesOfReport() is kept.
   std::function<Result<ProbeOutput>(const Action&)> run_shared;
 };
 

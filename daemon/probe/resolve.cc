@@ -141,7 +141,8 @@ Result<ResolvedOp> Resolve(v1::Op op, Hardware& hardware, const ProbeContext& co
   resolved.debug_info = context.settings.debug_info;
   TRY(ParseFlags(resolved));
 
-  // An op with tested flags needs no other probe, so a node that fetches it starts no compiler.
+  // With tested flags, only the compiler and the libraries are probed. Those probes are shared, so
+  // that a node that fetches the op starts no compiler.
   ProbeContext finding = context;
   if (resolved.op.flags_are_tested()) finding.run = context.run_shared;
   resolved.cxx = TRY(FindCxx(resolved.cpu.machine(), finding));
@@ -157,7 +158,7 @@ Result<ResolvedOp> Resolve(v1::Op op, Hardware& hardware, const ProbeContext& co
     resolved.cxx_native = TRY(ProbeCpuFlags(command, {}, resolved.cpu, context));
   }
   if (resolved.backend != v1::BACKEND_CPU) TRY(SetUpGpu(resolved, hardware, context, notes));
-  TRY(Locate(resolved, context));
+  TRY(Locate(resolved, finding));
   return resolved;
 }
 

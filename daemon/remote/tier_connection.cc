@@ -63,7 +63,7 @@ void TierHealth::KeepNotes(Strings notes) {
   if (notes.empty()) return;
   const Lock lock(mutex_);
   notes_ = std::move(notes);
-  notes_until_ = clock_.Now() + kRest;
+  notes_until_ = clock_.Now() < unwritable_until_ ? unwritable_until_ : Time::max();
 }
 
 Strings TierHealth::TakeNotes() {

@@ -29,7 +29,7 @@ class TierHealth {
   // Counts an entry that was untrusted, damaged or incomplete.
   void Ignored(const std::string& why);
   v1::TierStatus Snapshot() const;
-  // Keeps notes for TakeNotes(), for as long as a failure lasts.
+  // Keeps notes for TakeNotes(), or while the tier is down, until it may be tried again.
   void KeepNotes(Strings notes);
   Strings TakeNotes();
 

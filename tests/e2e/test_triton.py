@@ -332,6 +332,28 @@ def test_tritons_c_modules_are_ops(stack, node):
     assert node.compiles() == 1
 
 
+@pytest.mark.parametrize("compiler", ["gcc", "clang-22"])
+def test_a_second_node_starts_no_compiler_for_a_c_module(newest, tmp, node, make_node, compiler):
+    wrapper = write(tmp / "cc", f'#!/bin/sh\nexec {compiler} -DTOKEN=hunter2 "$@"\n')
+    wrapper.chmod(0o755)
+    second = make_node(tmp / "second")
+    # The first node has its probes from before it had a tier.
+    for where, tier in ((node, None), (node, tmp / "tier"), (second, tmp / "tier")):
+        env = {"CC": wrapper, "OPKILN_SHARED": tier}
+        assert newest.triton(where, "library.value()", BUILD_MODULE, env=env) == 7
+    status = second.status()
+    assert (status["fetched"], status["probes"], status["compiles"]) == (1, 0, 0)
+    entries = [path.read_bytes() for path in (tmp / "tier/v1/offers").glob("*/*")]
+    assert any(b"__GNUC__" in entry for entry in entries)
+    assert not any(b"hunter2" in entry for entry in entries)
+
+
+def test_a_tier_that_fails_for_a_c_module_is_reported(newest, tmp, node):
+    no_tier = {"OPKILN_SHARED": write(tmp / "file", "") / "tier"}
+    (line,) = said(newest.start_triton(node, BUILD_MODULE, env=no_tier).communicate()[1])
+    assert "without the shared tier" in line
+
+
 def test_opkiln_enable_serves_kernels_too(newest, tmp, node):
     site = Path(newest.triton(node, "triton.__path__[0]", plain=True)).parent
     run(newest.python, "-m", "venv", "--without-pip", tmp / "venv")

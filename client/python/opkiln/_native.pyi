@@ -8,6 +8,7 @@ class Answer(TypedDict):
     cuda_arch_list: str
     cuda_toolkit: str
     gpu_models: list[str]
+    notes: list[str]
     exit_code: int
 
 # The name, the key, the scope and for_this_cpu of an EntryKey.

@@ -6,6 +6,7 @@ import json
 
 from .. import _native
 from .._base import PACKAGE, BuildError
+from ._switch import say_once
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -71,4 +72,6 @@ def build(
         quiet=True,
     )
     assert answer is not None
+    for note in answer["notes"]:
+        say_once(note)
     return answer["path"]

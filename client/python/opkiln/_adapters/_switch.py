@@ -30,6 +30,11 @@ def expect(owner: Any, name: str, *parameters: str) -> Any:
     return found
 
 
+@functools.cache
+def say_once(text: str) -> None:
+    _native.say(text)
+
+
 class Switch:
     """While it is off, each of the adapter's wrappers must only call what it wraps."""
 
