@@ -190,8 +190,8 @@ def on_older_cpu(node, tmp):
     return node
 
 
-def two_nodes(stack, nodes, expression, before="", ahead=""):
-    """Runs a job with one rank on each node."""
+def two_nodes(stack, nodes, expression, before="", ahead="", says=None):
+    """Runs a job with one rank on each node. `says` is a part of the one line that opkiln prints."""
     job = {"WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 1, "MASTER_ADDR": "127.0.0.1"}
     job["MASTER_PORT"] = free_port()
     code = f"""
@@ -206,7 +206,12 @@ os._exit(0)  # A thread that waits on the store would abort the interpreter's sh
         start(stack, node, "None", code, env={**job, "RANK": rank})
         for rank, node in enumerate(nodes)
     ]
-    return list(map(value_of, ranks))
+    if says is None:
+        return list(map(value_of, ranks))
+    outputs = [rank.communicate() for rank in ranks]
+    (line,) = [line for _, err in outputs for line in said(err)]
+    assert says in line
+    return [json.loads(out.splitlines()[-1]) for out, _ in outputs]
 
 
 @pytest.mark.root
@@ -214,7 +219,8 @@ def test_a_job_on_two_kinds_of_cpu_misses_on_both(stack, tmp, node, make_node):
     other = on_older_cpu(make_node(tmp / "other"), tmp)
     node.env["OPKILN_SHARED"] = other.env["OPKILN_SHARED"] = tmp / "tier"
     value(stack, node, "graph_cache().put('key', 'graph')")
-    assert two_nodes(stack, [node, other], "graph_cache().get('key')") == [None, None]
+    found = two_nodes(stack, [node, other], "graph_cache().get('key')", says="different CPUs")
+    assert found == [None, None]
 
 
 def test_a_job_on_two_kinds_of_gpu_misses_on_both(newest, tmp, node, make_node):
@@ -222,24 +228,46 @@ def test_a_job_on_two_kinds_of_gpu_misses_on_both(newest, tmp, node, make_node):
     node.env["OPKILN_SHARED"] = other.env["OPKILN_SHARED"] = tmp / "tier"
     value(newest, node, "graph_cache().put('key', 'graph')")
     ahead = f"""
-from opkiln._adapters import _job
-_job._PCI_DEVICES = "{tmp}/pci" + os.environ["RANK"]"""
+from opkiln._adapters import _hardware
+_hardware._PCI_DEVICES = "{tmp}/pci" + os.environ["RANK"]"""
 
     def plug(rank, slot, kind, vendor, device):
         for name, text in {"class": kind, "vendor": vendor, "device": device}.items():
             write(tmp / f"pci{rank}/{slot}/{name}", f"{text}\n")
 
-    def found():
-        return two_nodes(newest, [node, other], "graph_cache().get('key')", ahead=ahead)
+    def found(says=None):
+        return two_nodes(newest, [node, other], "graph_cache().get('key')", ahead=ahead, says=says)
 
     for rank in range(2):
         plug(rank, "gpu", "0x030200", "0x10de", "0x2330")
-    # Neither an NVSwitch nor a management controller's display counts.
+    # Neither an NVSwitch nor another vendor's display counts.
     plug(0, "switch", "0x068000", "0x10de", "0x22a3")
-    plug(1, "display", "0x030000", "0x1a03", "0x2000")
+    plug(1, "display", "0x030000", "0x1002", "0x164e")
     assert found() == ["graph"] * 2
     plug(1, "gpu", "0x030200", "0x10de", "0x2335")
-    assert found() == [None] * 2
+    assert found("several models of GPU") == [None] * 2
+
+
+def test_a_rank_that_looks_before_all_have_joined_makes_all_miss(newest, tmp, node):
+    node.env["OPKILN_SHARED"] = tmp / "tier"
+    value(newest, node, "graph_cache().put('key', 'graph')")
+    # As with NCCL, forming this group waits for no other rank.
+    before = f"""
+import torch.testing._internal.distributed.fake_pg
+from triton_job import await_file
+rank = int(os.environ["RANK"])
+if rank == 1:
+    await_file("{tmp}/looked0")
+store = torch.distributed.FileStore("{tmp}/store")
+torch.distributed.init_process_group("fake", store=store, rank=rank, world_size=2)
+found = graph_cache().get("key")
+open(f"{tmp}/looked{{rank}}", "w").close()
+await_file("{tmp}/looked1")"""
+    job = {"WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 1}
+    ranks = [start(newest, node, "found", before, env={**job, "RANK": rank}) for rank in range(2)]
+    out, err = ranks[0].communicate()
+    assert (json.loads(out), value_of(ranks[1])) == (None, None)
+    assert "before all had joined" in said(err)[0]
 
 
 def test_ranks_agree_beside_a_thread_that_blocks_the_store_and_in_forked_children(

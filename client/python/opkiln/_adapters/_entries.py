@@ -9,6 +9,7 @@ import time
 from .. import _native
 from .._base import PACKAGE, BuildError
 from . import _job
+from ._switch import say_once
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,7 +44,6 @@ class Entries:
 
     def __init__(self, switch: Switch) -> None:
         self._switch = switch
-        self._said: set[str] = set()
         # The version that this process last found or stored, by key and scope.
         self._versions: dict[tuple[str, str], str] = {}
         self._uses: list[EntryKey] = []
@@ -51,11 +51,6 @@ class Entries:
         self._has_asked = False
         atexit.register(self._report_uses)
         os.register_at_fork(after_in_child=self._uses.clear)
-
-    def _say_once(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
-            _native.say(text)
 
     def _get(
         self,
@@ -77,7 +72,7 @@ class Entries:
             self._switch.step_aside(error)
             return Found()
         for note in notes:
-            self._say_once(note)
+            say_once(note)
         found = Found(*entries[0]) if entries else Found()
         found.lease = lease
         found.triton_folder = folder
@@ -99,7 +94,7 @@ class Entries:
 
     def get_as_job(self, key: EntryKey) -> bytes | None:
         """Looks up an entry on which the job's ranks must agree. It waits for no other rank."""
-        if _job.has_several_kinds("gpu") or (key[3] and _job.has_several_kinds("cpu")):
+        if _job.may_differ(for_this_cpu=key[3]):
             return None
         began = _job.began()
 
@@ -136,7 +131,7 @@ class Entries:
             _native.put_entry(PACKAGE, key, value, replaces, facts, seconds, copied)
         except BuildError as error:
             if error._code == _UNCACHEABLE:
-                self._say_once(str(error))
+                say_once(str(error))
             else:
                 self._switch.step_aside(error)
         if may_change:

@@ -23,17 +23,24 @@ import sys
 import time
 
 from .. import _native
+from . import _hardware
+from ._switch import say_once
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import ModuleType
     from typing import Any
 
 _STORE_TIMEOUT_SECONDS = 5
 _store_is_lost = False
-_PCI_DEVICES = "/sys/bus/pci/devices"
-_GPU_VENDORS = ("0x10de", "0x1002")  # NVIDIA and AMD.
-_GPU_CLASSES = ("0x03", "0x12")  # Display controllers and accelerators.
+_DIFFERENCES = {
+    "cpu": "this job takes no stored graph, since its nodes have different CPUs",
+    "gpu": "this job takes no stored graph or tuning result, since its nodes have several models "
+    "of GPU",
+    "unknown": "this job takes no stored graph or tuning result, since one rank began to compile "
+    "before all had joined. Call torch.distributed.barrier() first",
+}
 # The variables in which launchers give the number of ranks: in the job, and on this node.
 _SIZES = (
     ("WORLD_SIZE", "LOCAL_WORLD_SIZE"),
@@ -90,58 +97,38 @@ def _connect(host: str, port: int, pid: int) -> Any:
     return sys.modules["torch.distributed"].TCPStore(host, port, timeout=timeout)
 
 
-def first_proposal(topic: str, proposal: str) -> str:
-    """Returns what the first rank proposed for this topic. It waits for no rank."""
+def _ask_store(ask: Callable[[Any], str], default: str) -> str:
     global _store_is_lost
     if _store_is_lost or not _has_group():
-        return proposal
+        return default
     try:
         store = _unwrapped(_default_store())
         if hasattr(store, "port"):
             store = _connect(store.host, store.port, os.getpid())
-        return bytes(store.compare_set(_key(topic), "", proposal)).decode()
+        return ask(store)
     except (AttributeError, RuntimeError):
         # The store's server has gone with its rank, or the store is a stand-in without this call.
         _store_is_lost = True
-        return proposal
+        return default
 
 
-def _kind_of_cpu() -> str:
-    with open("/proc/cpuinfo") as file:
-        lines = file.read().partition("\n\n")[0].splitlines()
-    names = ("model", "cpu family", "flags", "Features", "CPU part")
-    return f"{os.cpu_count()} {[line for line in lines if line.startswith(names)]}"
-
-
-def _kinds_of_gpu() -> list[str]:
-    """Returns their PCI ids. Asking a GPU's runtime would start it, which may take seconds."""
-
-    def read(device: str, name: str) -> str:
-        with open(f"{_PCI_DEVICES}/{device}/{name}") as file:
-            return file.read().strip()
-
-    devices = os.listdir(_PCI_DEVICES) if os.path.isdir(_PCI_DEVICES) else []
-    return sorted(
-        {
-            read(device, "device")
-            for device in devices
-            if read(device, "class").startswith(_GPU_CLASSES)
-            and read(device, "vendor") in _GPU_VENDORS
-        }
+def first_proposal(topic: str, proposal: str) -> str:
+    """Returns what the first rank proposed for this topic. It waits for no rank."""
+    return _ask_store(
+        lambda store: bytes(store.compare_set(_key(topic), "", proposal)).decode(), proposal
     )
 
 
 def _compare_hardware() -> None:
-    store, gpus = _unwrapped(_default_store()), _kinds_of_gpu()
-    if len(gpus) > 1:
-        store.set(_key("kinds of gpu"), "several")
-    for part, kind in (("cpu", _kind_of_cpu()), ("gpu", str(gpus))) if spans_nodes() else ():
+    store = _unwrapped(_default_store())
+    for part, kind in (("cpu", _hardware.cpu()), ("gpu", str(_hardware.gpus()))):
         if store.compare_set(_key(f"first {part}"), "", kind) != kind.encode():
-            store.set(_key(f"kinds of {part}"), "several")
+            store.set(_key(f"other {part}"), "1")
+    store.add(_key("compared"), 1)
 
 
 def patch_process_group(module: ModuleType) -> None:
-    """Each rank of a job compares its node's hardware with the first rank's."""
+    """Each rank of a job on several nodes compares its node's hardware with the first rank's."""
     set_default = getattr(module, "_update_default_pg", None)
     if set_default is None:
         return
@@ -150,15 +137,35 @@ def patch_process_group(module: ModuleType) -> None:
     def set_default_and_compare(group: Any) -> None:
         set_default(group)
         with contextlib.suppress(AttributeError, OSError, RuntimeError):
-            if _has_group() and any(map(_native.adapter_is_on, ("torch_compile", "triton"))):
+            is_on = any(map(_native.adapter_is_on, ("torch_compile", "triton")))
+            if is_on and spans_nodes() and _has_group():
                 _compare_hardware()
 
     vars(module)["_update_default_pg"] = set_default_and_compare
 
 
-def has_several_kinds(part: str) -> bool:
-    """Whether the job's nodes have several kinds of "cpu", or of "gpu"."""
-    return first_proposal(f"kinds of {part}", "one") != "one"
+def _difference(store: Any) -> str:
+    """Returns a key of _DIFFERENCES, or "none"."""
+    if len(_hardware.gpus()) > 1:
+        return "gpu"
+    if not spans_nodes():
+        return "none"
+    if store.add(_key("compared"), 0) < sys.modules["torch.distributed"].get_world_size():
+        return "unknown"
+    return next((part for part in ("gpu", "cpu") if store.check([_key(f"other {part}")])), "none")
+
+
+def may_differ(*, for_this_cpu: bool) -> bool:
+    """Whether the job's hardware could make an entry a hit for only some of its ranks.
+
+    The job's first lookup decides that for good, since a rank may already have taken an entry.
+    """
+    difference = first_proposal("difference", _ask_store(_difference, "none"))
+    if difference == "none" or (difference == "cpu" and not for_this_cpu):
+        return False
+    if sys.modules["torch.distributed"].get_rank() == 0:
+        say_once(_DIFFERENCES[difference])
+    return True
 
 
 def _process_start() -> float:
