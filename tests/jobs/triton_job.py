@@ -58,6 +58,12 @@ def compile_scale(factor=2, **options):
 
 def import_liger():
     StandInDriver()  # Triton 3.3 asks for a driver when a tuned kernel is defined.
+    if triton.__version__ < "3.4":
+        # That Triton sets this LLVM option only at the end of a process's first compile, whose cubin
+        # can therefore differ. Which kernel a rank compiles first is a matter of chance.
+        arguments = ("nvptx64-nvidia-cuda", "sm_80", "", ["nvptx-short-ptr"], False, False)
+        triton._C.libtriton.llvm.init_targets()
+        triton._C.libtriton.llvm.translate_to_asm("", *arguments)
     from liger_kernel.ops import geglu, softmax, swiglu
 
     return geglu, softmax, swiglu
