@@ -11,20 +11,23 @@ namespace {
 
 // A smaller file is hashed in about the time of a fetch.
 constexpr int64_t kMinSharedBytes = 16 << 20;
-constexpr std::chrono::seconds kPatienceWithHasher{5};
+// How long a caller waits while another caller or node hashes the same contents.
+constexpr std::chrono::seconds kLongestWaitForDigest{5};
 
-Result<EntryName> NameOfDigest(const Digest& checksum) {
+EntryName NameOfDigest(const Digest& checksum) {
   v1::EntryKey key;
   key.set_name("file-digest/sha256");
   key.set_key(Hex(checksum.bytes()));
-  return EntryName::From(key, "");
+  return EntryName::From(key, "").value();
 }
 
+// Hashes the file on this node. The file tree keeps the digest until the file changes.
 std::optional<Digest> DigestByTree(const std::string& path, Inputs& inputs) {
   return Digest::FromBytes(RecordingFileSystem(inputs).Record(path, records::USE_READ).content());
 }
 
-// Both values come from one pass, so they belong together even if the file is being written.
+// Computes the file's SHA-256, and stores it under the checksum. Both come from one pass, so they
+// belong together even if the file is being written.
 std::optional<Digest> HashAndShare(const std::string& path, const v1::Sharing& sharing,
                                    const v1::Waiter& caller, EntryService& entries) {
   const Time began = SteadyClock::now();
@@ -36,8 +39,7 @@ std::optional<Digest> HashAndShare(const std::string& path, const v1::Sharing& s
   v1::NewEntry entry;
   entry.set_value(std::string(digest.bytes()));
   entry.set_seconds(Seconds(SteadyClock::now() - began));
-  if (const Result<EntryName> name = NameOfDigest(*checksum))
-    std::ignore = entries.Put(*name, entry, sharing, caller);
+  std::ignore = entries.Put(NameOfDigest(*checksum), entry, sharing, caller);
   return digest;
 }
 
@@ -54,12 +56,12 @@ void FindDigest(const std::string& path, const v1::Sharing& sharing, const v1::W
 
   const auto checksum = Digest::FromBytes(fs.Record(path, records::USE_CHECKSUM).content());
   if (!checksum) return done(std::nullopt);
-  entries.Get({.name = NameOfDigest(*checksum).value(),
+  entries.Get({.name = NameOfDigest(*checksum),
                .filter = {sharing},
                .caller = caller,
                .wants_lease = true,
                .passes_notes_on = true,
-               .patience = kPatienceWithHasher,
+               .patience = kLongestWaitForDigest,
                .is_abandoned = [] { return false; }},
               [=, &inputs, &entries, done = std::move(done)](const EntryService::Answer& answer) {
                 std::optional<Digest> digest = Digest::FromBytes(answer.entry.value());

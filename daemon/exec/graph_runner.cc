@@ -90,14 +90,14 @@ void GraphRunner::Run(ActionGraph graph, const Requester& requester,
 }
 
 void GraphRunner::RunShared(Action probe, const Requester& requester,
-                            std::string (*to_share)(std::string_view), Executor::Done done) {
+                            std::string (*redact)(std::string_view), Executor::Done done) {
   Run({.nodes = {{std::move(probe)}}}, requester,
-      [this, requester, to_share, done = std::move(done)](GraphResult result) {
+      [this, requester, redact, done = std::move(done)](GraphResult result) {
         if (!result.error) return done(std::unexpected(result.error.error()));
         if (!result.whole) return done(result.steps[0].result);
         ActionResult ran = result.steps.empty() ? *result.whole : result.steps[0].result;
         records::Run& shared = result.whole->run;
-        shared.set_log(to_share(shared.standard_output() + shared.log()));
+        shared.set_log(redact(shared.standard_output() + shared.log()));
         shared.clear_standard_output();
         if (ran.changed.empty() && ran.untracked.empty()) Publish(result, requester, [] {});
         done(std::move(ran));

@@ -47,10 +47,10 @@ class GraphRunner {
   // Calls `done` once, perhaps before it returns.
   void Run(ActionGraph graph, const Requester& requester, std::function<void(GraphResult)> done);
 
-  // Like Executor::Run(), but the probe's result is fetched from the tier, or else uploaded. Of
-  // what it printed, only that which `to_share` returns is kept.
-  void RunShared(Action probe, const Requester& requester,
-                 std::string (*to_share)(std::string_view), Executor::Done done);
+  // Like Executor::Run(), but the probe's result is fetched from the tier, or else uploaded. The
+  // shared result holds what `redact` returns for the probe's output.
+  void RunShared(Action probe, const Requester& requester, std::string (*redact)(std::string_view),
+                 Executor::Done done);
 
   // Stores `result.whole` and queues its upload. Call it only after finding its inputs unchanged.
   // `uploaded` becomes RemoteCache::Upload::settled.

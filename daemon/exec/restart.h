@@ -7,7 +7,8 @@
 
 namespace opkiln {
 
-// Another way to get some actions' results, in place of the cache and the executor.
+// The actions that `applies_to` selects are not looked up or given to the executor, but passed to
+// `run`. The planner uses this to get some probes through the shared tier.
 struct Detour {
   std::function<bool(const Digest& key)> applies_to = [](const Digest&) { return false; };
   std::function<void(Action, Executor::Done)> run;

@@ -36,7 +36,7 @@ void Planner::Run(const v1::Target& target, const Settings& settings, const Requ
   if (!requester.sharing.location().empty()) {
     through_tier = {[shared_probes](const Digest& key) { return shared_probes->contains(key); },
                     [this, requester](Action probe, Executor::Done ran) {
-                      graphs_.RunShared(std::move(probe), requester, ParsedLinesOfReport,
+                      graphs_.RunShared(std::move(probe), requester, RedactCompilerReport,
                                         std::move(ran));
                     }};
   }

@@ -88,7 +88,7 @@ std::string FirstDiagnostic(std::string_view log) {
   return lines.empty() ? "it printed nothing" : std::string(Trim(lines[0]).substr(0, kMaxLength));
 }
 
-// Each macro that this reads must also be listed in ParsedLinesOfReport().
+// Each macro that this reads must also be listed in RedactCompilerReport().
 Compiler ParseCompilerReport(std::string_view report) {
   const auto defined = [&](const std::string& name) { return !Macro(report, name).empty(); };
   const auto version = [&](const std::string& first, const std::string& second) {
@@ -118,7 +118,7 @@ Compiler ParseCompilerReport(std::string_view report) {
   return compiler;
 }
 
-std::string ParsedLinesOfReport(std::string_view report) {
+std::string RedactCompilerReport(std::string_view report) {
   constexpr std::string_view kMacros =
       "__clang__ __clang_major__ __clang_minor__ __GNUC__ __GNUC_MINOR__ __INTEL_COMPILER "
       "__NVCOMPILER __x86_64__ __aarch64__ __powerpc64__";

@@ -24,7 +24,7 @@ Result<Compiler> InspectCompiler(std::string_view command, std::string_view orig
 // Parses the output of `CXX -E -dM -v`.
 Compiler ParseCompilerReport(std::string_view report);
 // Reduces that output to what the parser reads. The rest may hold a wrapper's flags.
-std::string ParsedLinesOfReport(std::string_view report);
+std::string RedactCompilerReport(std::string_view report);
 
 // Returns the value of __cplusplus under these flags, or zero if the compiler refuses them.
 Result<int> CxxStandardWith(const Compiler& compiler, const Strings& flags,

@@ -27,7 +27,7 @@ struct ProbeContext {
   const Package& package;
   std::function<Result<ProbeOutput>(const Action&)> run;
   // Like `run`, but the result is shared through the tier. Of what a successful probe
-  // prints, only ParsedLinesOfReport() is kept.
+  // prints, only RedactCompilerReport() is kept.
   std::function<Result<ProbeOutput>(const Action&)> run_shared;
 };
 

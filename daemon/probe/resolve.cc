@@ -141,11 +141,11 @@ Result<ResolvedOp> Resolve(v1::Op op, Hardware& hardware, const ProbeContext& co
   resolved.debug_info = context.settings.debug_info;
   TRY(ParseFlags(resolved));
 
-  // With tested flags, only the compiler and the libraries are probed. Those probes are shared, so
-  // that a node that fetches the op starts no compiler.
-  ProbeContext finding = context;
-  if (resolved.op.flags_are_tested()) finding.run = context.run_shared;
-  resolved.cxx = TRY(FindCxx(resolved.cpu.machine(), finding));
+  // An op whose framework has tested its flags needs probes only to find the compiler and the
+  // libraries. Those go through the tier, so that a node that fetches the op starts no compiler.
+  ProbeContext toolchain_context = context;
+  if (resolved.op.flags_are_tested()) toolchain_context.run = context.run_shared;
+  resolved.cxx = TRY(FindCxx(resolved.cpu.machine(), toolchain_context));
   MoveNativeToOptions(resolved);
   resolved.keeps_native = resolved.op.flags_are_tested() && !hardware.is_elsewhere() &&
                           resolved.backend == v1::BACKEND_CPU;
@@ -158,7 +158,7 @@ Result<ResolvedOp> Resolve(v1::Op op, Hardware& hardware, const ProbeContext& co
     resolved.cxx_native = TRY(ProbeCpuFlags(command, {}, resolved.cpu, context));
   }
   if (resolved.backend != v1::BACKEND_CPU) TRY(SetUpGpu(resolved, hardware, context, notes));
-  TRY(Locate(resolved, finding));
+  TRY(Locate(resolved, toolchain_context));
   return resolved;
 }
 

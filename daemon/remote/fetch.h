@@ -34,7 +34,8 @@ struct FetchRequest {
   std::function<bool()> cancelled;
   // Whether it is one of the many calls of a build tool.
   bool is_one_of_many = false;
-  // Whether nobody will read its notes. They then go to the next fetch from that tier.
+  // Set for a fetch that no user has asked for, such as a probe's. Its notes, such as that the tier
+  // is down, are then returned with the next fetch from that tier.
   bool passes_notes_on = false;
   bool wants_lease = true;
   // It waits for at most this many lease holders. A failed build releases its lease too, and the

@@ -57,8 +57,11 @@ void RemoteCache::Fetch(const v1::Sharing& sharing, FetchRequest request,
                         std::function<void(FetchResult)> done) {
   done = [health = HealthOf(sharing), passes_on = request.passes_notes_on,
           done = std::move(done)](FetchResult result) {
-    passes_on ? health->KeepNotes(std::exchange(result.notes, {}))
-              : Append(result.notes, health->TakeNotes());
+    if (passes_on) {
+      health->KeepNotes(std::exchange(result.notes, {}));
+    } else {
+      Append(result.notes, health->TakeNotes());
+    }
     done(std::move(result));
   };
   TierConnection connection = Connect(sharing);

@@ -29,7 +29,8 @@ class TierHealth {
   // Counts an entry that was untrusted, damaged or incomplete.
   void Ignored(const std::string& why);
   v1::TierStatus Snapshot() const;
-  // Keeps notes for TakeNotes(), or while the tier is down, until it may be tried again.
+  // Keeps a fetch's notes until TakeNotes() is called. Those that are kept while the tier is down
+  // expire when it may be tried again.
   void KeepNotes(Strings notes);
   Strings TakeNotes();
 

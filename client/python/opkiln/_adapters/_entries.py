@@ -94,7 +94,7 @@ class Entries:
 
     def get_as_job(self, key: EntryKey) -> bytes | None:
         """Looks up an entry on which the job's ranks must agree. It waits for no other rank."""
-        if _job.may_differ(for_this_cpu=key[3]):
+        if _job.hardware_may_differ(for_this_cpu=key[3]):
             return None
         began = _job.began()
 

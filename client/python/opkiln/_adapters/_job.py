@@ -98,6 +98,7 @@ def _connect(host: str, port: int, pid: int) -> Any:
 
 
 def _ask_store(ask: Callable[[Any], str], default: str) -> str:
+    """Calls `ask` with the job's key-value store. Returns `default` if there is none to reach."""
     global _store_is_lost
     if _store_is_lost or not _has_group():
         return default
@@ -120,6 +121,7 @@ def first_proposal(topic: str, proposal: str) -> str:
 
 
 def _compare_hardware() -> None:
+    """Notes in the store where this node differs from the first, and counts this rank."""
     store = _unwrapped(_default_store())
     for part, kind in (("cpu", _hardware.cpu()), ("gpu", str(_hardware.gpus()))):
         if store.compare_set(_key(f"first {part}"), "", kind) != kind.encode():
@@ -137,8 +139,8 @@ def patch_process_group(module: ModuleType) -> None:
     def set_default_and_compare(group: Any) -> None:
         set_default(group)
         with contextlib.suppress(AttributeError, OSError, RuntimeError):
-            is_on = any(map(_native.adapter_is_on, ("torch_compile", "triton")))
-            if is_on and spans_nodes() and _has_group():
+            adapters = ("torch_compile", "triton")
+            if spans_nodes() and _has_group() and any(map(_native.adapter_is_on, adapters)):
                 _compare_hardware()
 
     vars(module)["_update_default_pg"] = set_default_and_compare
@@ -155,7 +157,7 @@ def _difference(store: Any) -> str:
     return next((part for part in ("gpu", "cpu") if store.check([_key(f"other {part}")])), "none")
 
 
-def may_differ(*, for_this_cpu: bool) -> bool:
+def hardware_may_differ(*, for_this_cpu: bool) -> bool:
     """Whether the job's hardware could make an entry a hit for only some of its ranks.
 
     The job's first lookup decides that for good, since a rank may already have taken an entry.
