@@ -13,6 +13,7 @@ add_executable(opkiln-cc programs/cc_main.cc)
 target_link_libraries(opkiln-cc PRIVATE client_rpc opkiln_own_runtime)
 set_target_properties(opkiln opkiln-cc PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${OPKILN_PACKAGE}/libexec)
 install(TARGETS opkiln opkiln-cc DESTINATION ${OPKILN_INSTALL_PACKAGE}/libexec)
+add_preloaded_library(opkiln-intercept programs/intercept.cc common_base)
 
 foreach(name opkiln opkilnd)
   add_executable(${name}_front programs/front_main.cc)

@@ -28,3 +28,15 @@ function(add_layer folder)
     target_link_libraries(${target} PUBLIC ${used_target})
   endforeach()
 endfunction()
+
+# add_preloaded_library(NAME SOURCE LAYER) makes a library for LD_PRELOAD, which may include the
+# layer's headers. It lives inside other programs, so it brings no C++ runtime and no sanitizer.
+function(add_preloaded_library name source layer)
+  add_library(${name} MODULE ${source})
+  target_include_directories(${name} PRIVATE $<TARGET_PROPERTY:${layer},INTERFACE_INCLUDE_DIRECTORIES>)
+  target_compile_options(${name} PRIVATE -fno-exceptions -fno-sanitize=all)
+  target_link_options(${name} PRIVATE -fno-sanitize=all -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL)
+  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${OPKILN_PACKAGE}/libexec)
+  install(TARGETS ${name} DESTINATION ${OPKILN_INSTALL_PACKAGE}/libexec)
+endfunction()

@@ -17,7 +17,7 @@ add_layer(daemon/inputs USES daemon/store)
 target_link_libraries(daemon_inputs PUBLIC PkgConfig::libelf)
 
 # opkiln-runner starts for each command, so it links no more than it needs.
-add_layer(daemon/tracer USES daemon/base EXCLUDE main.cc preload.cc)
+add_layer(daemon/tracer USES daemon/base EXCLUDE main.cc preload.cc self_logging.cc)
 target_link_libraries(daemon_tracer PUBLIC PkgConfig::seccomp)
 
 add_layer(daemon/runner USES daemon/store daemon/tracer)
@@ -60,15 +60,9 @@ target_link_libraries(opkiln-runner PRIVATE daemon_tracer opkiln_self_contained)
 add_executable(opkiln-gpus gpus/main.cc)
 target_link_libraries(opkiln-gpus PRIVATE daemon_gpus opkiln_self_contained)
 
-# It lives inside compilers, so it brings no C++ runtime and no sanitizer.
-add_library(opkiln-preload MODULE tracer/preload.cc)
-target_include_directories(opkiln-preload PRIVATE $<TARGET_PROPERTY:daemon_tracer,INTERFACE_INCLUDE_DIRECTORIES>)
-target_compile_options(opkiln-preload PRIVATE -fno-exceptions -fno-sanitize=all)
-target_link_options(opkiln-preload PRIVATE -fno-sanitize=all -static-libstdc++ -static-libgcc
-                    -Wl,--exclude-libs,ALL)
-target_link_libraries(opkiln-preload PRIVATE ${CMAKE_DL_LIBS})
+add_preloaded_library(opkiln-preload tracer/preload.cc daemon_tracer)
+add_preloaded_library(opkiln-logging tracer/self_logging.cc daemon_tracer)
 
-set(programs opkilnd opkiln-runner opkiln-gpus opkiln-preload)
-set_target_properties(${programs} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${OPKILN_PACKAGE}/libexec
-                                             LIBRARY_OUTPUT_DIRECTORY ${OPKILN_PACKAGE}/libexec)
+set(programs opkilnd opkiln-runner opkiln-gpus)
+set_target_properties(${programs} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${OPKILN_PACKAGE}/libexec)
 install(TARGETS ${programs} DESTINATION ${OPKILN_INSTALL_PACKAGE}/libexec)

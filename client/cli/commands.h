@@ -74,9 +74,9 @@ Result<int> EnableCommand(const Package& package, const std::string& action,
 Result<int> EnvCommand(const Package& package, const Config& config, bool for_slurm);
 
 // Runs `command` with the import hook on. Returns its exit status, or kills this process with the
-// signal that killed it.
+// signal that killed it. With `compilers`, all its compiler calls go to the launcher.
 Result<int> RunCommandWithDropIn(const Package& package, const Config& config,
-                                 const Strings& command, const Strings& gpus);
+                                 const Strings& command, const Strings& gpus, bool compilers);
 
 // Sends the query to every store in the home, and returns all answers. A home has one store for
 // each view of the file system, such as a container's.

@@ -67,6 +67,8 @@ Result<v1::BuildReport> LastBuild(const Client& client, const HistoryOptions& op
 }
 
 std::string Headline(const v1::BuildReport& build) {
+  if (build.outcome() == v1::OUTCOME_PLAIN)
+    return fmt::format("{}: ran plainly {} ago", build.op(), Ago(build.time()));
   return fmt::format("{}: {} {} ago{}, in {:.1f} s{}", build.op(), OutcomeName(build.outcome()),
                      Ago(build.time()), build.job().empty() ? "" : " for job " + build.job(),
                      build.seconds(), build.error().empty() ? "" : "\n" + build.error());
@@ -145,7 +147,8 @@ Result<int> WhyCommand(const Client& client, const HistoryOptions& options) {
 Result<int> LogCommand(const Client& client, const HistoryOptions& options) {
   const v1::BuildReport build = TRY(LastBuild(client, options));
   if (options.trace) {
-    const std::string path = options.trace->empty() ? build.op() + ".trace.json" : *options.trace;
+    const std::string path =
+        options.trace->empty() ? std::string(BaseName(build.op())) + ".trace.json" : *options.trace;
     TRY(WriteFile(path, Timeline(build)));
     Say("wrote " + path + ", which Perfetto opens");
     return 0;

@@ -16,6 +16,7 @@ namespace {
 
 // What the subcommands' options are read into.
 struct Arguments {
+  bool compilers = false;
   BuildOptions build;
   HistoryOptions history;
   StatusOptions status;
@@ -106,12 +107,14 @@ class Definitions {
     build.add_flag("--dry-run", options.request.dry_run, "Print the commands and run none");
     build.add_flag("-v,--verbose", options.verbose, "Show the commands that were run");
 
-    CLI::App& run =
-        Add("run", "Run a job, with its ops served by the daemon",
-            "opkiln run -- torchrun --nproc-per-node 8 train.py", [&] {
-              return RunCommandWithDropIn(package_, *config_, args_.command, options.request.gpus);
-            });
+    CLI::App& run = Add("run", "Run a job, with its ops served by the daemon",
+                        "opkiln run -- torchrun --nproc-per-node 8 train.py", [&] {
+                          return RunCommandWithDropIn(package_, *config_, args_.command,
+                                                      options.request.gpus, args_.compilers);
+                        });
     run.add_option("COMMAND", args_.command, "The job, after --");
+    run.add_flag("--compilers", args_.compilers,
+                 "Also serve each compiler and linker that it starts");
     run.add_option("--gpu", options.request.gpus, "Narrow setup.py builds to this GPU (repeatable)")
         ->type_name("ARCH")
         ->allow_extra_args(false);

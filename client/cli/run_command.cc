@@ -111,7 +111,7 @@ void FinishUploads(const Package& package, const Config& config) {
 }  // namespace
 
 Result<int> RunCommandWithDropIn(const Package& package, const Config& config,
-                                 const Strings& command, const Strings& gpus) {
+                                 const Strings& command, const Strings& gpus, bool compilers) {
   if (command.empty()) {
     Say("name the job, as in: opkiln run -- python train.py");
     return kUsageError;
@@ -129,7 +129,9 @@ Result<int> RunCommandWithDropIn(const Package& package, const Config& config,
       Absolute("opkiln-run-XXXXXX",
                Get(environment, "TMPDIR").starts_with('/') ? Get(environment, "TMPDIR") : "/tmp");
   variables.merge(DropInVariables(package, config));
-  if (Fd(mkostemp(marker.data(), O_CLOEXEC))) variables[kMarkerVariable] = marker;
+  if (compilers) variables["LD_PRELOAD"] = TRY(PreloadForCompilers(package, environment));
+  // A build that is up to date starts no compiler, which is no cause for a warning.
+  if (!compilers && Fd(mkostemp(marker.data(), O_CLOEXEC))) variables[kMarkerVariable] = marker;
 
   const sigset_t signals = PassedSignals();
   sigset_t before;
@@ -151,7 +153,8 @@ Result<int> RunCommandWithDropIn(const Package& package, const Config& config,
   if (unlink(marker.c_str()) == 0) {
     Say("no Python process on this node picked up the hook, so no op was served. One that runs in "
         "a "
-        "container, with -I or -E, or with its own PYTHONPATH needs `opkiln enable`");
+        "container, with -I or -E, or with its own PYTHONPATH needs `opkiln enable`. A build with "
+        "make, ninja or CMake needs `opkiln run --compilers`");
   }
   if (!config.settings().shared.empty()) FinishUploads(package, config);
   return EndLike(status);

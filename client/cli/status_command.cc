@@ -24,9 +24,20 @@ namespace {
 constexpr int kNotRunning = 3;
 constexpr size_t kMaxCallersShown = 16;
 
-// Returns the miss counts sorted by reason, since a protobuf map has no order.
-std::map<std::string, double> Reasons(const v1::Status& status) {
-  return {status.misses_by_reason().begin(), status.misses_by_reason().end()};
+using Counts = google::protobuf::Map<std::string, double>;
+
+// A protobuf map has no order.
+std::map<std::string, double> Sorted(const Counts& counts) {
+  return {counts.begin(), counts.end()};
+}
+
+// Adds a row such as "misses  2 header, 1 source", unless all counts are zero.
+void AddReasons(const char* title, const Counts& counts, std::vector<Strings>& rows) {
+  Strings reasons;
+  for (const auto& [reason, count] : Sorted(counts)) {
+    if (count > 0) reasons.push_back(fmt::format("{} {}", count, reason));
+  }
+  if (!reasons.empty()) rows.push_back({title, Join(reasons, ", ")});
 }
 
 std::string DescribeBuild(const v1::Progress& build) {
@@ -68,11 +79,8 @@ std::string Describe(const v1::Status& status) {
          fmt::format("{} hits, {} compiled, {} joined, {} fetched, {} failed", group.hits(),
                      group.compiled(), group.joined(), group.fetched(), group.failures())});
   }
-  Strings reasons;
-  for (const auto& [reason, count] : Reasons(status)) {
-    if (count > 0) reasons.push_back(fmt::format("{} {}", count, reason));
-  }
-  if (!reasons.empty()) rows.push_back({"misses", Join(reasons, ", ")});
+  AddReasons("misses", status.misses_by_reason(), rows);
+  AddReasons("plain calls", status.plain_by_reason(), rows);
   rows.push_back({"saved", HumanSeconds(status.seconds_saved()) + " of compile time"});
   rows.push_back(
       {"commands",
@@ -135,8 +143,11 @@ std::string Metrics(const std::vector<v1::Status>& statuses) {
             of + label("group", group.group()) + label("outcome", outcome), count);
       }
     }
-    for (const auto& [reason, count] : Reasons(status))
+    for (const auto& [reason, count] : Sorted(status.misses_by_reason()))
       add("misses_total", "Builds, by their cause.", of + label("reason", reason), count);
+    for (const auto& [reason, count] : Sorted(status.plain_by_reason()))
+      add("plain_calls_total", "Calls that the launcher ran itself.", of + label("reason", reason),
+          count);
     for (const auto& [kind, count] : std::map<std::string, double>{{"compile", status.compiles()},
                                                                    {"link", status.links()},
                                                                    {"probe", status.probes()},

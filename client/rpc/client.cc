@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include "client/rpc/daemon_control.h"
+#include "client/rpc/drop_in.h"
 #include "client/rpc/instance_order.h"
 #include "client/rpc/progress_display.h"
 #include "common/base/files.h"
@@ -72,6 +73,7 @@ Result<Client> Client::FromConfig(Package package, const Config& config,
   if (!home) return Fail(Code::kSystem, home.error().message);
   Client client(std::move(package), config.merged(), config.settings(), *std::move(home),
                 std::move(interrupted));
+  RemoveInterceptor(client.environment_);
   // A service sees the config files too, but not this process's variables.
   client.may_use_service_ = Get(config.given(), "OPKILN_HOME").empty();
   return client;

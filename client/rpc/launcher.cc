@@ -1,51 +1,52 @@
 #include "client/rpc/launcher.h"
 
-#include <fcntl.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <string_view>
 
 #include "client/rpc/client.h"
+#include "client/rpc/delivery.h"
 #include "client/rpc/progress_display.h"
 #include "common/base/files.h"
+#include "common/base/plain_reason.h"
 
 namespace opkiln {
 namespace {
-
-// Writes an output as a compiler does, with the caller's umask. An object is a new file, and a
-// dependency file is written in place.
-Result<> Deliver(const std::string& path, std::string_view data, bool in_place) {
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && data.size() > limit.rlim_cur)
-    return Fail(Code::kUncacheable, path + " would pass the limit on a file's size");
-  if (!in_place) unlink(path.c_str());
-  const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (!file) return FailErrno("cannot create " + path);
-  return WriteAll(file.get(), data);
-}
-
-// Compilers differ in what they do to a link, a pipe or a device.
-bool IsFileOrAbsent(const std::string& path) {
-  struct stat info{};
-  return lstat(path.c_str(), &info) != 0 || S_ISREG(info.st_mode);
-}
 
 bool IsSameFile(const std::string& a, const std::string& b) {
   std::error_code ignored;
   return std::filesystem::equivalent(a, b, ignored);
 }
 
-// nvcc gives its arguments to a shell, and so may a wrapper. That shell would read a
-// variable whose name is in no program.
-bool ArgumentNamesVariable(const Strings& command, const Environment& environment) {
-  return std::ranges::any_of(command, [&](const std::string& argument) {
-    return argument.contains('$') && std::ranges::any_of(environment, [&](const auto& variable) {
-             return argument.contains("$" + variable.first) ||
-                    argument.contains("${" + variable.first);
-           });
-  });
+// Fails if the command needs something that only this process has.
+Result<> CheckArguments(const Strings& command, const Environment& environment) {
+  for (const std::string& argument : command) {
+    if (argument.contains("/dev/fd/") || argument.contains("/proc/self/fd/"))
+      return RunsPlainly(PlainReason::kStream, "an argument names a descriptor");
+    // nvcc gives its arguments to a shell, and so may a wrapper. That shell would read a variable
+    // whose name is in no program.
+    for (const auto& [name, value] : argument.contains('$') ? environment : Environment()) {
+      if (argument.contains("$" + name) || argument.contains("${" + name))
+        return RunsPlainly(PlainReason::kVariable,
+                           "a shell could expand $" + name + " in an argument");
+    }
+  }
+  return {};
+}
+
+std::optional<Terminal> TerminalOfMessages(const Environment& environment) {
+  if (isatty(STDERR_FILENO) == 0) return std::nullopt;
+  const auto columns = [](int fd) {
+    winsize size{};
+    return ioctl(fd, TIOCGWINSZ, &size) == 0 ? size.ws_col : 0U;
+  };
+  Terminal terminal{columns(STDERR_FILENO), columns(STDIN_FILENO)};
+  for (const char* name : {"TERM", "COLORTERM", "TERM_URLS", "COLUMNS"})
+    terminal.variables.append(Get(environment, name)).push_back('\n');
+  return terminal;
 }
 
 // Returns the variables that go into the call's key, beyond those of the allow-list.
@@ -63,10 +64,7 @@ Strings KeyedVariables(const Environment& environment) {
   return variables;
 }
 
-Result<int> Compile(const Package& package, const Strings& command,
-                    const Environment& environment) {
-  const Client client = TRY(Client::Create(package, environment));
-  if (client.settings().disable) return Fail(Code::kUncacheable, "disabled");
+Request RequestFor(const Strings& command, const Environment& environment) {
   Request request{.argv = command, .directory = Absolute("."), .quiet = true};
   // Debug information names the working folder by $PWD, which may go through symlinks.
   if (const std::string logical(Get(environment, "PWD"));
@@ -77,46 +75,43 @@ Result<int> Compile(const Package& package, const Strings& command,
   request.argv[0] = Which(command[0], environment);
   Append(request.gpus, Split(Get(environment, "OPKILN_CC_GPUS"), ","));
   Append(request.call_variables, KeyedVariables(environment));
+  request.terminal = TerminalOfMessages(environment);
+  return request;
+}
 
-  const Answer answer = TRY(client.Ask("Build", request));
-  const Compiled& compiled = answer.compiled;
-  const auto here = [&](std::string_view text) {
-    return Replaced(text, compiled.moved_from, compiled.moved_to);
-  };
-  // If an output is also the source, the plain compiler runs and prints its own error.
-  if (IsSameFile(compiled.source, compiled.output) ||
-      IsSameFile(compiled.source, compiled.dependency_output))
-    return Fail(Code::kUncacheable, "same file");
-  if (!IsFileOrAbsent(compiled.output)) return Fail(Code::kUncacheable, "not a regular file");
-  if (!compiled.dependencies.empty()) {
-    TRY(Deliver(compiled.dependency_output, here(TRY(ReadFile(compiled.dependencies))),
-                /*in_place=*/true));
-  }
-  if (compiled.exit_code == 0)
-    TRY(Deliver(compiled.output, TRY(ReadFile(answer.path)), /*in_place=*/false));
-  if (compiled.removes_output) unlink(compiled.output.c_str());
-  if (compiled.removes_dependencies && IsFileOrAbsent(compiled.dependency_output))
-    unlink(compiled.dependency_output.c_str());
-  std::ignore = WriteAll(STDOUT_FILENO, here(compiled.standard_output));
-  std::ignore = WriteAll(STDERR_FILENO, here(compiled.log));
-  for (const std::string& note : answer.notes) Say(note);
-  return compiled.exit_code;
+// Has the daemon count a call that runs plainly for a reason which it does not know.
+void ReportPlainCall(const Client& client, Request request, const Error& reason) {
+  request.runs_plainly = reason.message;
+  std::ignore = client.Ask("Build", request);
 }
 
 }  // namespace
 
 std::optional<int> CompileThroughDaemon(const Package& package, const Strings& command,
                                         const Environment& environment) {
-  if (std::ranges::find_first_of(command, Split("-c --compile -dc --device-c", " ")) ==
-      command.end())
+  const Result<Client> client = Client::Create(package, environment);
+  if (!client || client->settings().disable) return std::nullopt;
+  const Request request = RequestFor(command, environment);
+  if (const Result<> fit = CheckArguments(command, environment); !fit) {
+    ReportPlainCall(*client, request, fit.error());
     return std::nullopt;
-  const auto names_descriptor = [](const std::string& argument) {
-    return argument.contains("/dev/fd/") || argument.contains("/proc/self/fd/");
-  };
-  if (ArgumentNamesVariable(command, environment) || std::ranges::any_of(command, names_descriptor))
+  }
+  const Result<Answer> answer = client->Ask("Build", request);
+  if (!answer && answer.error().code == Code::kInvalid) {
+    // The daemon could not read the request, so this one leaves the arguments out.
+    ReportPlainCall(*client, {.argv = {request.argv[0]}, .directory = "/", .quiet = true},
+                    RunsPlainly(PlainReason::kArguments, answer.error().message).error());
+  }
+  if (!answer) return std::nullopt;
+  if (const Result<> delivered = DeliverFiles(answer->compiled); !delivered) {
+    ReportPlainCall(*client, request,
+                    RunsPlainly(PlainReason::kOutput, delivered.error().message).error());
     return std::nullopt;
-  const Result<int> status = Compile(package, command, environment);
-  return status ? std::optional(*status) : std::nullopt;
+  }
+  std::ignore = WriteAll(STDOUT_FILENO, answer->compiled.standard_output);
+  std::ignore = WriteAll(STDERR_FILENO, answer->compiled.log);
+  for (const std::string& note : answer->notes) Say(note);
+  return answer->compiled.exit_code;
 }
 
 Result<std::string> WrapCompiler(const Package& package, const Strings& compiler,

@@ -30,6 +30,14 @@ void AddInvocation(pbf_writer invocation, const Request& request) {
   AddText(invocation, Message::kDirectoryFieldNumber, request.directory);
   if (request.probe_source)
     invocation.add_string(Message::kProbeSourceFieldNumber, *request.probe_source);
+  if (!request.argv.empty() && !request.probe_source)
+    invocation.add_bool(Message::kTakesFilesFieldNumber, true);
+  AddText(invocation, Message::kRunsPlainlyFieldNumber, request.runs_plainly);
+  if (!request.terminal) return;
+  pbf_writer terminal(invocation, Message::kTerminalFieldNumber);
+  terminal.add_uint32(v1::Terminal::kColumnsFieldNumber, request.terminal->columns);
+  terminal.add_uint32(v1::Terminal::kInputColumnsFieldNumber, request.terminal->input_columns);
+  AddText(terminal, v1::Terminal::kVariablesFieldNumber, request.terminal->variables);
 }
 
 void AddSharing(pbf_writer sharing, const Settings& settings) {
@@ -113,29 +121,52 @@ Progress DecodeProgress(pbf_reader reader) {
   return progress;
 }
 
+OutputFile DecodeOutputFile(pbf_reader reader) {
+  using Message = v1::OutputFile;
+  OutputFile file;
+  while (reader.next()) {
+    switch (reader.tag_and_type()) {
+      case Bytes(Message::kPathFieldNumber):
+        file.path = reader.get_string();
+        break;
+      case Bytes(Message::kStoredFieldNumber):
+        file.stored = reader.get_string();
+        break;
+      case Varint(Message::kModeFieldNumber):
+        file.mode = reader.get_uint32();
+        break;
+      case Varint(Message::kArrivalFieldNumber):
+        file.arrival = reader.get_enum();
+        break;
+      default:
+        reader.skip();
+    }
+  }
+  return file;
+}
+
 Compiled DecodeCompiled(pbf_reader reader) {
   using Message = v1::Compiled;
   Compiled compiled;
-  const std::map<uint32_t, std::string*> texts = {
-      {Bytes(Message::kLogFieldNumber), &compiled.log},
-      {Bytes(Message::kOutputFieldNumber), &compiled.output},
-      {Bytes(Message::kDependenciesFieldNumber), &compiled.dependencies},
-      {Bytes(Message::kDependencyOutputFieldNumber), &compiled.dependency_output},
-      {Bytes(Message::kMovedFromFieldNumber), &compiled.moved_from},
-      {Bytes(Message::kMovedToFieldNumber), &compiled.moved_to},
-      {Bytes(Message::kStandardOutputFieldNumber), &compiled.standard_output},
-      {Bytes(Message::kSourceFieldNumber), &compiled.source}};
   while (reader.next()) {
-    if (const auto text = texts.find(reader.tag_and_type()); text != texts.end()) {
-      *text->second = reader.get_string();
-    } else if (reader.tag_and_type() == Varint(Message::kExitCodeFieldNumber)) {
-      compiled.exit_code = reader.get_int32();
-    } else if (reader.tag_and_type() == Varint(Message::kRemovesOutputFieldNumber)) {
-      compiled.removes_output = reader.get_uint32() != 0;
-    } else if (reader.tag_and_type() == Varint(Message::kRemovesDependenciesFieldNumber)) {
-      compiled.removes_dependencies = reader.get_uint32() != 0;
-    } else {
-      reader.skip();
+    switch (reader.tag_and_type()) {
+      case Varint(Message::kExitCodeFieldNumber):
+        compiled.exit_code = reader.get_int32();
+        break;
+      case Bytes(Message::kLogFieldNumber):
+        compiled.log = reader.get_string();
+        break;
+      case Bytes(Message::kStandardOutputFieldNumber):
+        compiled.standard_output = reader.get_string();
+        break;
+      case Bytes(Message::kSourceFieldNumber):
+        compiled.source = reader.get_string();
+        break;
+      case Bytes(Message::kFilesFieldNumber):
+        compiled.files.push_back(DecodeOutputFile(reader.get_message()));
+        break;
+      default:
+        reader.skip();
     }
   }
   return compiled;
@@ -317,6 +348,8 @@ std::string OutcomeName(int outcome) {
       return "fetched";
     case v1::OUTCOME_FAILED:
       return "failed";
+    case v1::OUTCOME_PLAIN:
+      return "plain";
     default:
       return "unknown";
   }

@@ -20,15 +20,23 @@
 
 namespace opkiln {
 
+struct Terminal {
+  uint32_t columns = 0;
+  uint32_t input_columns = 0;
+  std::string variables;
+};
+
 // The part of a BuildRequest that the user chooses. See opkiln.proto.
 struct Request {
   std::string op_file;
   std::string op_json;
-  // The next four are the fields of an Invocation.
+  // The next six are the fields of an Invocation.
   Strings argv;
   std::string directory;
   Strings call_variables;
   std::optional<std::string> probe_source;
+  std::optional<Terminal> terminal;
+  std::string runs_plainly;
   std::string alias;
   Strings alias_inputs;
   Strings gpus;
@@ -71,18 +79,19 @@ struct Progress {
   bool show = false;
 };
 
+struct OutputFile {
+  std::string path;
+  std::string stored;
+  uint32_t mode = 0;
+  int arrival = 0;
+};
+
 struct Compiled {
   int exit_code = 0;
   std::string log;
-  std::string output;
-  std::string dependencies;
-  std::string dependency_output;
-  std::string moved_from;
-  std::string moved_to;
-  std::string source;
   std::string standard_output;
-  bool removes_output = false;
-  bool removes_dependencies = false;
+  std::string source;
+  std::vector<OutputFile> files;
 };
 
 struct Answer {

@@ -1,4 +1,5 @@
-// A keyed entry is named GROUP/NAME, as in "triton/softmax_kernel". No op's name has a slash.
+// A keyed entry is named GROUP/NAME, as in "triton/softmax_kernel". A launcher call's group is its
+// build, as in "libuv-3fa2/src/timer.c". No op's name has a slash.
 #ifndef OPKILN_COMMON_BASE_ENTRY_NAMES_H_
 #define OPKILN_COMMON_BASE_ENTRY_NAMES_H_
 
@@ -17,9 +18,13 @@ inline std::string_view GroupOf(std::string_view name) {
 
 inline bool IsGroup(std::string_view name) { return !name.empty() && GroupOf(name) == name; }
 
-// Whether `wanted` is this name or its group.
+inline bool MayBeFileName(std::string_view wanted) { return wanted.contains('.'); }
+
+// Whether `wanted` is this name, its group, or the end of a file's path in it.
 inline bool IsNamedBy(std::string_view name, std::string_view wanted) {
-  return name == wanted || (IsGroup(wanted) && name.starts_with(wanted));
+  if (IsGroup(wanted)) return name.starts_with(wanted);
+  return name == wanted || (MayBeFileName(wanted) && name.ends_with(wanted) &&
+                            name[name.size() - wanted.size() - 1] == '/');
 }
 
 }  // namespace opkiln

@@ -3,8 +3,10 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <termios.h>
 
 #include <array>
 #include <csignal>
@@ -13,6 +15,31 @@
 
 namespace opkiln {
 namespace {
+
+// The end to read, and the end to write.
+using Ends = std::pair<Fd, Fd>;
+
+Result<Ends> OpenPipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno("cannot create a pipe");
+  return Ends(Fd(ends[0]), Fd(ends[1]));
+}
+
+Result<Ends> OpenTerminal(unsigned columns) {
+  constexpr int kFlags = O_RDWR | O_NOCTTY | O_CLOEXEC;
+  Fd reader(posix_openpt(kFlags));
+  std::array<char, 64> name{};
+  const bool is_open = reader && unlockpt(reader.get()) == 0 &&
+                       ptsname_r(reader.get(), name.data(), name.size()) == 0;
+  Fd writer(is_open ? open(name.data(), kFlags) : -1);
+  termios mode{};
+  if (!writer || tcgetattr(writer.get(), &mode) != 0) return FailErrno("cannot open a terminal");
+  cfmakeraw(&mode);
+  tcsetattr(writer.get(), TCSANOW, &mode);
+  const winsize size{.ws_row = 24, .ws_col = static_cast<uint16_t>(columns)};
+  ioctl(writer.get(), TIOCSWINSZ, &size);
+  return Ends(std::move(reader), std::move(writer));
+}
 
 Result<pid_t> Spawn(const Command& command, int output) {
   posix_spawn_file_actions_t actions;
@@ -88,10 +115,9 @@ Error Become(const Strings& command) {
 }
 
 Result<Finished> RunCommand(const Command& command) {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno("cannot create a pipe");
-  const Fd reader(ends[0]);
-  const pid_t pid = TRY(Spawn(command, Fd(ends[1]).get()));
+  auto [reader, writer] =
+      TRY(command.terminal_columns ? OpenTerminal(*command.terminal_columns) : OpenPipe());
+  const pid_t pid = TRY(Spawn(command, Fd(std::move(writer)).get()));
 
   const auto deadline = std::chrono::steady_clock::now() + command.timeout;
   Finished finished;

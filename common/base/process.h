@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,8 @@ struct Command {
   // If set, this receives all of the output, and `Finished::output` stays empty.
   std::function<void(std::string_view)> on_output;
   bool with_errors = true;  // Whether `output` includes standard error.
+  // If set, the output goes to a terminal of this width, which passes it on unchanged.
+  std::optional<unsigned> terminal_columns;
   // Polled ten times a second and after each signal. If it returns true, the command is killed and
   // RunCommand() fails with kInterrupted.
   std::function<bool()> cancelled;

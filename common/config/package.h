@@ -25,6 +25,8 @@ class Package {
   std::string runner() const { return folder_ + "/libexec/opkiln-runner"; }
   std::string gpu_probe() const { return folder_ + "/libexec/opkiln-gpus"; }
   std::string preload_library() const { return folder_ + "/libexec/libopkiln-preload.so"; }
+  std::string logging_library() const { return folder_ + "/libexec/libopkiln-logging.so"; }
+  std::string interceptor() const { return folder_ + "/libexec/libopkiln-intercept.so"; }
   std::string hook_folder() const { return folder_ + "/_hook"; }
 
   // The names of the ops that ship in the package.

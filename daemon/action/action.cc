@@ -43,6 +43,9 @@ std::vector<std::pair<std::string, std::string>> Action::Fields() const {
   for (const auto& [name, text] : files)
     fields.emplace_back("file " + name, kind == Kind::kHeader ? paths.Abstract(text) : text);
   for (const auto& [name, blob] : blobs) fields.emplace_back("object " + name, blob.digest());
+  for (const auto& [path, digest] : keyed_files)
+    fields.emplace_back("object " + paths.Abstract(path), digest);
+  if (as_given) fields.emplace_back("form", "as given");
   fields.insert(fields.end(), {{"directory", paths.Abstract(directory)},
                                {"output", main_output()},
                                {"hardware", hardware}});
@@ -96,6 +99,8 @@ records::Action Action::ToRecord() const {
   record.set_uses_shell(uses_shell);
   record.set_is_large(is_large);
   record.set_for_launcher(for_launcher);
+  record.set_as_given(as_given);
+  Pack(keyed_files, *record.mutable_keyed_files());
   return record;
 }
 
@@ -112,7 +117,8 @@ Action Action::FromRecord(const records::Action& record) {
                 .real_roots = {record.real_roots().begin(), record.real_roots().end()},
                 .uses_shell = record.uses_shell(),
                 .is_large = record.is_large(),
-                .for_launcher = record.for_launcher()};
+                .for_launcher = record.for_launcher(),
+                .as_given = record.as_given()};
   for (const records::Argument& argument : record.argv()) {
     action.argv
         .emplace_back(argument.text(), EnumOf(argument.type(), Arg::Type::kOutput),
@@ -122,6 +128,7 @@ Action Action::FromRecord(const records::Action& record) {
   for (const auto& variable : record.environment())
     action.environment[variable.name()] = variable.text();
   for (const auto& file : record.files()) action.files[file.name()] = file.text();
+  for (const auto& file : record.keyed_files()) action.keyed_files[file.name()] = file.text();
   for (const auto& root : record.pinned_roots()) action.pinned_roots[root.name()] = root.text();
   for (const auto& entry : record.blobs()) action.blobs[entry.name()] = entry.blob();
   return action;

@@ -89,6 +89,12 @@ struct Action {
   // Whether the command runs in place of a launcher's call. It must then do no more than write its
   // outputs and print. If it does more, the launcher runs the plain command instead.
   bool for_launcher = false;
+  // Whether that call's arguments are its caller's own. It then has no `outputs`. The runner
+  // redirects what it writes, and the run lists that as its effects.
+  bool as_given = false;
+  // The digests of inputs that are in the key as well as in the manifest, by their paths. Links and
+  // generated sources would otherwise crowd one key with the runs of many different inputs.
+  std::map<std::string, std::string> keyed_files;
 
   void Add(const Strings& args) { argv.insert(argv.end(), args.begin(), args.end()); }
   bool is_probe() const { return kind == Kind::kProbe || kind == Kind::kPythonProbe; }

@@ -33,7 +33,10 @@ GraphKey KeyOf(const ActionGraph& graph) {
       if (edges_count) exact.Field(std::to_string(edge.from), edge.output).Field("as", edge.input);
     }
     for (const auto& [tag, value] : action.Fields()) {
-      const size_t slash = tag.starts_with("file ") ? std::string::npos : value.find('/');
+      const size_t slash =
+          tag.starts_with("file ") || (action.for_launcher && tag.starts_with("object "))
+              ? std::string::npos
+              : value.find('/');
       if (slash == std::string::npos || (!action.paths.empty() && value.contains("${"))) {
         without_folders.Field(tag, value);
         continue;

@@ -51,7 +51,9 @@ class Attempt : public std::enable_shared_from_this<Attempt> {
         done_(std::move(done)),
         frontend_(FrontendFor(request_->message, parts.store, parts.executor)) {}
 
+  // NOLINTBEGIN(misc-no-recursion): a frontend asks for another plan at most once.
   void Plan(const Settings& settings) {
+    settings_ = settings;
     requester_.may_precompile = settings.precompile;
     const auto plan = [this](Hardware& hardware, const ProbeContext& context) -> Result<> {
       Result<ActionGraph> graph = frontend_->Plan(hardware, context);
@@ -60,7 +62,7 @@ class Attempt : public std::enable_shared_from_this<Attempt> {
       graph_ = TRY(std::move(graph));
       return {};
     };
-    parts_.planner.Run(request_->message.target(), settings, requester_, plan,
+    parts_.planner.Run(request_->message.target(), settings_, requester_, plan,
                        std::bind_front(&Attempt::RunGraph, shared_from_this()));
   }
 
@@ -74,6 +76,10 @@ class Attempt : public std::enable_shared_from_this<Attempt> {
   }
 
   void Respond(GraphResult result) {
+    if (frontend_->NeedsAnotherPlan(result)) {
+      result.lease.reset();
+      return Plan(settings_);
+    }
     result_ = std::move(result);
     if (!result_.error) return Finish(std::unexpected(result_.error.error()));
     const GraphStep* failed = result_.failed();
@@ -87,6 +93,8 @@ class Attempt : public std::enable_shared_from_this<Attempt> {
                        std::bind_front(&Attempt::Finish, shared_from_this()));
   }
 
+  // NOLINTEND(misc-no-recursion)
+
   void Finish(Result<v1::Result> answer) {
     Response response{.result = std::move(answer),
                       .op = requester_.op,
@@ -95,8 +103,12 @@ class Attempt : public std::enable_shared_from_this<Attempt> {
     Confirm(response);
     const bool failed =
         !response.result && IsBuildFailure(response.result.error()) && !response.op.empty();
-    if (auto build = HistoryFor(result_, requester_, failed ? response.result.error().message : ""))
+    if (RunsPlainlyAfter(response.result, request_->message)) {
+      parts_.history.Add(HistoryOfPlainCall(result_, requester_, response.result.error()));
+    } else if (auto build =
+                   HistoryFor(result_, requester_, failed ? response.result.error().message : "")) {
       parts_.history.Add(*std::move(build));
+    }
     result_.lease.reset();
     done_(std::move(response));
   }
@@ -130,6 +142,7 @@ class Attempt : public std::enable_shared_from_this<Attempt> {
     all.clear_pinned_roots();
     all.clear_log();
     all.clear_standard_output();
+    all.clear_effects();
     all.set_revision(kRunRevision);
     (has_library ? *all.add_more_manifests() : *all.mutable_manifest()) = plan_->fs.StoreManifest();
     for (const ActionResult* result : results) {
@@ -192,6 +205,7 @@ class Attempt : public std::enable_shared_from_this<Attempt> {
   const std::function<void(Response)> done_;
   const std::unique_ptr<Frontend> frontend_;
 
+  Settings settings_;
   ActionGraph graph_;
   std::shared_ptr<PlanInputs> plan_;
   GraphResult result_;

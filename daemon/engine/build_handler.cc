@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "common/base/files.h"
@@ -73,6 +74,7 @@ void BuildHandler::StartRound(const Shared& build) {
   requester.cached_only = message.cached_only();
   if (message.has_invocation())
     requester.owner = {.is_build_tool = true, .id = callers.front().session};
+  if (message.invocation().has_terminal()) requester.terminal = message.invocation().terminal();
   build->tries = build->evictions = 0;
   build->has_built = false;
 
@@ -170,9 +172,16 @@ bool BuildHandler::Deliver(const Caller& caller, const ParsedRequest& request,
                                                 *parts_.tree.mounts(), caller.id.job());
     if (!note.empty()) result->add_notes(note);
   }
-  // After any error the launcher runs its call plainly, so that call has not failed.
-  if (result || (IsBuildFailure(result.error()) && !request.message.has_invocation())) {
-    const v1::Outcome outcome = result ? result->outcome() : v1::OUTCOME_FAILED;
+  const bool runs_plainly = RunsPlainlyAfter(result, request.message);
+  if (runs_plainly) {
+    const PlainCause cause = PlainCause::Of(result.error().message);
+    ++plain_calls_[static_cast<size_t>(cause.reason)];
+    result = RunsPlainly(cause.reason, cause.detail);
+  }
+  if (result || runs_plainly || IsBuildFailure(result.error())) {
+    const v1::Outcome outcome = result         ? result->outcome()
+                                : runs_plainly ? v1::OUTCOME_PLAIN
+                                               : v1::OUTCOME_FAILED;
     ++outcomes_[outcome];
     if (outcome == v1::OUTCOME_HIT || outcome == v1::OUTCOME_FETCHED)
       seconds_saved_ += response.seconds;
@@ -198,6 +207,8 @@ void BuildHandler::Describe(v1::Status& status) const {
   status.set_fetched(count(v1::OUTCOME_FETCHED));
   status.set_failures(count(v1::OUTCOME_FAILED));
   status.set_seconds_saved(seconds_saved_);
+  for (const auto& [name, calls] : std::views::zip(kPlainReasonNames, plain_calls_))
+    (*status.mutable_plain_by_reason())[std::string(name)] = static_cast<double>(calls);
 }
 
 }  // namespace opkiln

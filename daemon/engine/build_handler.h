@@ -59,6 +59,7 @@ class BuildHandler {
   std::atomic<double> seconds_saved_ = 0;
   std::atomic<bool> told_of_home_ = false;
   std::array<std::atomic<uint64_t>, v1::Outcome_ARRAYSIZE> outcomes_{};
+  std::array<std::atomic<uint64_t>, kPlainReasonNames.size()> plain_calls_{};
 };
 
 }  // namespace opkiln

@@ -90,6 +90,26 @@ std::optional<History::Build> HistoryFor(const GraphResult& graph, const Request
   return build;
 }
 
+History::Build HistoryOfPlainCall(const GraphResult& graph, const Requester& requester,
+                                  const Error& error) {
+  const PlainCause cause = PlainCause::Of(error.message);
+  v1::BuildReport report =
+      HistoryFor(graph, requester, error.message).value_or(History::Build()).report;
+  report.set_outcome(v1::OUTCOME_PLAIN);
+  report.clear_error();
+  report.clear_changes();
+  report.set_reason(cause.name());
+  v1::Change& change = *report.add_changes();
+  change.set_reason(cause.name());
+  change.set_detail(ValidUtf8(cause.detail));
+  return {std::move(report)};
+}
+
+bool RunsPlainlyAfter(const Result<v1::Result>& result, const v1::BuildRequest& request) {
+  return !result && request.has_invocation() &&
+         (result.error().code == Code::kUncacheable || IsBuildFailure(result.error()));
+}
+
 bool IsBuildFailure(const Error& error) {
   constexpr std::array kCodes = {Code::kSystem,  Code::kInvalid, Code::kToolchain,
                                  Code::kCompile, Code::kNoSpace, Code::kNoProcesses};

@@ -22,6 +22,11 @@ std::optional<History::Build> HistoryFor(const GraphResult& graph, const Request
 // way.
 bool IsBuildFailure(const Error& error);
 
+// Whether the request is a launcher call that its caller will now run itself.
+bool RunsPlainlyAfter(const Result<v1::Result>& result, const v1::BuildRequest& request);
+History::Build HistoryOfPlainCall(const GraphResult& graph, const Requester& requester,
+                                  const Error& error);
+
 }  // namespace opkiln
 
 #endif  // OPKILN_DAEMON_ENGINE_BUILD_REPORT_H_

@@ -14,6 +14,7 @@ void MoveAllButManifests(records::Run& run, const PathMove& move, const PathMap&
   }
   for (records::Tool& tool : *run.mutable_environment()->mutable_tools())
     tool.set_path(move(tool.path()));
+  for (records::FileEffect& effect : *run.mutable_effects()) effect.set_path(move(effect.path()));
   run.set_log(move(run.log()));
   run.set_standard_output(move(run.standard_output()));
   *run.mutable_roots() = paths.ToRecords();
@@ -45,6 +46,8 @@ Result<ActionResult> ActionCache::Adopt(records::Run run, const PathMap& paths,
                                         Outputs outputs) {
   std::optional<records::Run> own = Trusted(std::move(run), requester.sharing, fs);
   if (!own) return Fail(Code::kUnfit, "the trusted keys");
+  if (own->has_terminal() && own->terminal() != requester.EncodedTerminal())
+    return Fail(Code::kUnfit, "the terminal");
   const PathMap from(own->roots());
   if (!from.HasSameNames(paths) || !PinnedElsewhere(*own, paths).empty())
     return Fail(Code::kUnfit, "a folder");

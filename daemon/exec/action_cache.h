@@ -36,7 +36,8 @@ class ActionCache {
   // 2. each root that it has pinned has the same folder in `paths`;
   // 3. each name that it looked for on PATH and LD_LIBRARY_PATH leads to the same file;
   // 4. each entry of its manifests matches;
-  // 5. the variables that its tools name have the same values; and
+  // 5. the variables that its tools name have the same values, and any messages that it printed
+  //    went to the same kind of terminal; and
   // 6. its outputs are in the store, undamaged.
   // The error is kUnfit, and names what differs. `fs` records the files that the answer depends on.
   Result<ActionResult> Adopt(records::Run run, const PathMap& paths, const Requester& requester,

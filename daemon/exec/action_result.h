@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/plain_reason.h"
 #include "common/base/resource_limits.h"
 #include "daemon/action/action.h"
 #include "daemon/store/blobs.h"
@@ -27,6 +28,10 @@ struct ActionResult {
   // TracedInputs describes these two. If either is set, the run was not stored.
   std::string changed;
   std::string untracked;
+  // What `untracked` means for a launcher call.
+  PlainReason plain_reason = PlainReason::kUntraced;
+  // Whether a launcher call was untracked only because it was rewritten.
+  bool must_run_as_given = false;
   // The outputs that a failed launcher call removed, which the launcher has to remove too.
   Strings removed;
 

@@ -32,7 +32,9 @@ bool MayShare(const ActionResult& result, const Requester& requester) {
 // The index key for the time and memory of an action's last run. It stays the same across edits.
 std::string CostKey(const Action& action, const std::string& op) {
   if (action.kind == Action::Kind::kHeader) return std::string(action.Key().bytes());
-  return action.source.empty() ? op + " " + action.label : action.source;
+  // A generated source has another path each time.
+  return action.source.empty() || !action.keyed_files.empty() ? op + " " + action.label
+                                                              : action.source;
 }
 
 Digest PlaceOf(const Digest& key, const PathMap& paths) {
@@ -253,7 +255,9 @@ Result<std::optional<ActionResult>> Executor::RunOnce(Execution& execution) {
   // A probe keeps the default Job, with normal priority. At idle priority it would hold up a rank
   // that joins it.
   const Scheduler::Job& job = execution.job;
-  const auto run = [&](const Action& command, std::string_view suffix,
+  const bool is_callers_command = action.for_launcher && !action.is_probe();
+  const auto run = [&](const std::optional<v1::Terminal>& terminal, const Action& command,
+                       std::string_view suffix,
                        const std::function<bool()>& cancelled) -> Result<ProcessResult> {
     const std::string folder = execution.folder + std::string(suffix);
     const Action mapped = parts_.relocator.WithPrefixMaps(command, folder);
@@ -263,10 +267,10 @@ Result<std::optional<ActionResult>> Executor::RunOnce(Execution& execution) {
              parts_.scheduler.MustYield(job.priority) ||
              (execution.restarts < kMaxRestarts && source.ChangedLately());
     };
-    ProcessResult process =
-        TRY(parts_.commands.Run(mapped, std::move(scratch),
-                                {inherited, job.cpus, job.priority == Priority::kIdle,
-                                 job.priority == Priority::kAhead, requester.limits, must_end}));
+    ProcessResult process = TRY(parts_.commands.Run(
+        mapped, std::move(scratch),
+        {inherited, job.cpus, job.priority == Priority::kIdle, job.priority == Priority::kAhead,
+         requester.limits, terminal, must_end}));
     TRY(parts_.relocator.RestoreRealPaths(command, process));
     return process;
   };
@@ -274,13 +278,16 @@ Result<std::optional<ActionResult>> Executor::RunOnce(Execution& execution) {
   const bool is_first = execution.kills == 0 && !execution.could_not_fork;
   const Action tuned =
       is_first ? parts_.tuner.Tune(action, *execution.allocation, requester.limits) : action;
-  const CommandSlot slot{run,
+  const CommandSlot slot{std::bind_front(run, std::nullopt),
                          [&](const Action& probe) { return RunProbeWithin(execution, probe); }};
   std::optional<ProcessResult> quick =
       execution.shortcut && is_first ? execution.shortcut(tuned, slot) : std::nullopt;
+  const auto terminal = is_callers_command ? requester.terminal : std::nullopt;
+  // A shortcut's messages lack the terminal's colours.
+  if (quick && terminal && !quick->log.empty()) quick.reset();
   const bool by_shortcut = quick.has_value();
   Result<ProcessResult> process =
-      quick ? Result<ProcessResult>(*std::move(quick)) : run(tuned, "", {});
+      quick ? Result<ProcessResult>(*std::move(quick)) : run(terminal, tuned, "", {});
   const double seconds = Seconds(SteadyClock::now() - started);
   // An op's compile keeps its core until the op's next command is in the queue. Otherwise another
   // build would take it, and the link would wait for the whole of that build's compile.
@@ -301,6 +308,8 @@ Result<std::optional<ActionResult>> Executor::RunOnce(Execution& execution) {
   result->started = started;
   result->began = began;
   result->run.set_seconds(seconds);
+  if (is_callers_command && !result->run.log().empty())
+    result->run.set_terminal(requester.EncodedTerminal());
   result->by_shortcut = by_shortcut;
   shortcuts_ += by_shortcut ? 1 : 0;
   // A complete trace shows an edit of the source. With an incomplete one, it is checked here.

@@ -8,6 +8,7 @@
 #include "daemon/base/secrets.h"
 #include "daemon/inputs/traced_inputs.h"
 #include "daemon/store/layout.h"
+#include "daemon/tracer/redirects.h"
 
 namespace opkiln {
 namespace {
@@ -53,28 +54,74 @@ Left WhatIsLeft(const std::string& name, const Scratch& scratch) {
   return ReadFile(path, kEarlierOutput.size()) == kEarlierOutput ? Left::kAsBefore : Left::kWritten;
 }
 
-// Describes an effect of a launcher call that replaying the run would not reproduce. Returns an
+// Describes an effect of a rewritten launcher call that depends on its outputs' paths. Returns an
 // empty string if there is none.
-std::string WhatWouldBeLost(const Action& action, const ProcessResult& process,
-                            const Secrets& secrets) {
-  const std::string printed = process.log + process.report.standard_output();
+std::string WhatTheRewriteChanged(const Action& action, const ProcessResult& process) {
+  if (!process.report.written().empty())
+    return "it also writes " + process.report.written(0).effect().path();
   for (const std::string& name : ListFolder(process.scratch.folder())) {
     // hipcc leaves empty folders in TMPDIR.
     if (rmdir(Absolute(name, process.scratch.folder()).c_str()) == 0) continue;
     if (!std::ranges::contains(action.outputs, name) && !name.ends_with(".gch"))
       return "it also writes " + name;
   }
-  if (!process.report.wrote().empty()) return "it also writes " + process.report.wrote();
-  if (!process.log_is_whole) return "it prints more than 1 MiB";
   if ((process.report.exit_code() == 0) !=
       (WhatIsLeft(action.main_output(), process.scratch) == Left::kWritten))
     return "its exit status does not tell whether it wrote its output";
   // An output can hold its own path, for example with clang's flags that record the command line.
   const std::string output = Absolute(action.main_output(), process.scratch.folder());
   if (ReadFile(output).value_or("").contains(output)) return "its output holds its own path";
-  if (printed.contains(process.scratch.folder() + "/object."))
-    return "it prints the path of its output";
-  return secrets.Conceal(printed) == printed ? "" : "it prints a secret";
+  const std::string printed = process.log + process.report.standard_output();
+  return printed.contains(process.scratch.folder() + "/object.")
+             ? "it prints the path of its output"
+             : "";
+}
+
+// Fails if a launcher call did something that replaying its run would not reproduce.
+Result<> CheckReplayable(const Action& action, const ProcessResult& process,
+                         const Secrets& secrets) {
+  const records::RunnerReport& report = process.report;
+  const std::string printed = process.log + report.standard_output();
+  if (!report.wrote().empty())
+    return RunsPlainly(PlainReason::kUntraced,
+                       "ptrace is not allowed here, and it also writes " + report.wrote());
+  if (!process.log_is_whole)
+    return RunsPlainly(PlainReason::kMessages, "it prints more than 1 MiB");
+  if (secrets.Conceal(printed) != printed)
+    return RunsPlainly(PlainReason::kMessages, "it prints a secret");
+  if (printed.contains(kStandInPrefix))
+    return RunsPlainly(PlainReason::kMessages, "it prints the real path of an output");
+  const auto is_removal = [](const auto& written) { return written.effect().removed(); };
+  if (action.as_given && report.exit_code() == 0 &&
+      std::ranges::all_of(report.written(), is_removal))
+    return RunsPlainly(PlainReason::kNoOutput, "it writes no file");
+  return {};
+}
+
+// Sets `untracked` if the launcher cannot serve its call from this result.
+void CheckForLauncher(const Action& action, const ProcessResult& process, const Secrets& secrets,
+                      ActionResult& result) {
+  if (const Result<> replayable = CheckReplayable(action, process, secrets); !replayable) {
+    const PlainCause cause = PlainCause::Of(replayable.error().message);
+    result.untracked = cause.detail;
+    result.plain_reason = cause.reason;
+  } else if (!action.as_given) {
+    result.untracked = WhatTheRewriteChanged(action, process);
+    result.must_run_as_given = !result.untracked.empty();
+  }
+}
+
+// Stores the files that a call which ran as given has left in their stand-ins.
+Result<> StoreEffects(const ProcessResult& process, Blobs& blobs, ActionResult& result) {
+  records::Run& run = result.run;
+  for (const records::WrittenFile& written : process.report.written()) {
+    *run.add_effects() = written.effect();
+    if (written.effect().removed()) continue;
+    const records::Blob blob = TRY(blobs.Add(Absolute(written.stand_in(), process.scratch.folder()),
+                                             "output", /*served=*/false, result.pins));
+    *(run.has_output() ? run.add_more_outputs() : run.mutable_output()) = blob;
+  }
+  return {};
 }
 
 Result<> StoreOutputs(const Action& action, ProcessResult& process, Blobs& blobs,
@@ -159,9 +206,12 @@ Result<ActionResult> Harvest(const Action& action, ProcessResult process,
         ReadFile(Absolute(arg.text.substr(1), action.directory), 1 << 20).value_or("");
     for (const std::string_view flag : Split(flags, " \t\r\n")) secrets.AddFrom(flag);
   }
-  if (action.for_launcher && !action.is_probe() && traced.untracked.empty())
-    traced.untracked = WhatWouldBeLost(action, process, secrets);
-  TRY(StoreOutputs(action, process, store.blobs(), result));
+  result.untracked = std::move(traced.untracked);
+  result.plain_reason = static_cast<PlainReason>(process.report.plain_reason());
+  if (action.for_launcher && !action.is_probe() && result.untracked.empty())
+    CheckForLauncher(action, process, secrets, result);
+  TRY(action.as_given ? StoreEffects(process, store.blobs(), result)
+                      : StoreOutputs(action, process, store.blobs(), result));
 
   result.run.set_revision(kRunRevision);
   result.run.set_manifest(traced.manifest);
@@ -173,7 +223,6 @@ Result<ActionResult> Harvest(const Action& action, ProcessResult process,
   *result.run.mutable_roots() = action.paths.ToRecords();
   *result.run.mutable_builder_roots() = result.run.roots();
   result.changed = std::move(traced.changed);
-  result.untracked = std::move(traced.untracked);
   return result;
 }
 

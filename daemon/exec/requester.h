@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "common/base/resource_limits.h"
@@ -20,7 +21,8 @@ struct Requester {
   Time since;  // The result must be true of the files at some time after this.
   std::shared_ptr<BuildProgress> progress;
   Limits limits;
-  v1::Sharing sharing;  // Its tier, and the keys that it trusts.
+  v1::Sharing sharing;                   // Its tier, and the keys that it trusts.
+  std::optional<v1::Terminal> terminal;  // Of a launcher call that prints to one.
   Owner owner;
   Priority priority = Priority::kRank;
   bool cached_only = false;
@@ -30,6 +32,9 @@ struct Requester {
   bool may_join = true;
   // Polled before and while a command runs. If it returns true, the action fails with kInterrupted.
   std::function<bool()> cancelled;
+
+  // Returns the terminal in the form of Run.terminal.
+  std::string EncodedTerminal() const { return terminal ? terminal->SerializeAsString() : ""; }
 
   // How many of the node's cores its commands may take together: MAX_JOBS, or all of them.
   int MaxJobs(int cores) const {

@@ -37,7 +37,7 @@ std::string NoteOn(const std::vector<Trial>& trials, CudaCodes codes, std::strin
 void BlameArchitectures(const LauncherCall& call, const Requester& requester, Executor& executor,
                         std::function<void(std::string)> done) {
   Options options = call.invocation.options;
-  const CudaCodes codes = call.invocation.dialect == Dialect::kNvcc
+  const CudaCodes codes = call.invocation.dialect == Dialect::kNvcc && !call.invocation.as_given
                               ? TakeCudaCodes(options, {}).value_or(CudaCodes())
                               : CudaCodes();
   // Machine code is made from PTX, so one trial of the machine code tests both.

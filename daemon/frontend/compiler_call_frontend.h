@@ -19,17 +19,23 @@ class CompilerCallFrontend final : public Frontend {
   Result<ActionGraph> Plan(Hardware& hardware, const ProbeContext& context) override;
   std::string name() const override { return name_; }
   Strings notes() const override { return {}; }
+  bool NeedsAnotherPlan(const GraphResult& graph) override;
   Result<ActionResult> Localized(ActionResult result) override;
   void Respond(const GraphResult& graph, const ActionResult& result, v1::Result report,
                const Requester& requester, RecordingFileSystem& fs, Answer answer) override;
 
  private:
+  // Parses the call and sets `name_`, also if the call has to run plainly.
+  Result<Invocation> Read(RecordingFileSystem& fs);
   v1::Compiled Describe(const ActionResult& result) const;
+  void DescribeEffects(const records::Run& run, v1::Compiled& compiled) const;
+  void DescribeOutputs(const ActionResult& result, v1::Compiled& compiled) const;
 
   const v1::Invocation& request_;
   Store& store_;
   Executor& executor_;
 
+  bool as_given_ = false;  // Set after a rewritten call did more than write its outputs.
   std::string name_;
   LauncherCall call_;
   PathMap paths_;

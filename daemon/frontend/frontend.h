@@ -29,6 +29,10 @@ class Frontend {
   // What planning has to tell the user.
   virtual Strings notes() const = 0;
 
+  // Whether the graph's result shows that the request needs another plan. If so, Plan() is called
+  // again, and must not lead to the same finding.
+  virtual bool NeedsAnotherPlan(const GraphResult& /*graph*/) { return false; }
+
   // Returns the result with this requester's folders in the outputs that hold paths. What is stored
   // and shared stays as it is.
   virtual Result<ActionResult> Localized(ActionResult result) = 0;

@@ -49,12 +49,19 @@ constexpr int kBuildsCompared = 16;
 // Keeps a report within what gRPC clients take by default.
 constexpr size_t kMaxReportBytes = 3 << 20;
 
-// ?1 to ?4 are the op, the job and the two times.
-std::string Matching(const v1::HistoryQuery& query) {
+enum class Names : uint8_t { kExact, kAsUsersWrite };
+
+// Returns the condition that IsNamedBy() is, for the name ?1.
+std::string Named(const std::string& wanted, Names names) {
   // In a group's name, '0' is the character after the final slash.
-  return std::string(query.op().empty()    ? ""
-                     : IsGroup(query.op()) ? "op >= ?1 AND op < rtrim(?1, '/') || '0' AND "
-                                           : "op = ?1 AND ") +
+  if (IsGroup(wanted)) return "op >= ?1 AND op < rtrim(?1, '/') || '0'";
+  if (names == Names::kExact || !MayBeFileName(wanted)) return "op = ?1";
+  return "op IN (SELECT ?1 UNION SELECT op FROM ops WHERE substr(op, -length(?1) - 1) = '/' || ?1)";
+}
+
+// ?1 to ?4 are the op, the job and the two times.
+std::string Matching(const v1::HistoryQuery& query, Names names = Names::kAsUsersWrite) {
+  return (query.op().empty() ? "" : Named(query.op(), names) + " AND ") +
          (query.job().empty() ? "" : "job = ?2 AND job != '' AND ") + "time >= ?3 AND time <= ?4";
 }
 
@@ -65,9 +72,9 @@ void Bind(const v1::HistoryQuery& query, SQLite::Statement& statement) {
   statement.bind(4, query.until() > 0 ? query.until() : 1e18);
 }
 
-std::vector<v1::BuildReport> LatestBuilds(const v1::HistoryQuery& query, int count,
+std::vector<v1::BuildReport> LatestBuilds(const v1::HistoryQuery& query, Names names, int count,
                                           SQLite::Database& database) {
-  SQLite::Statement select(database, "SELECT report FROM builds WHERE " + Matching(query) +
+  SQLite::Statement select(database, "SELECT report FROM builds WHERE " + Matching(query, names) +
                                          " ORDER BY time DESC LIMIT " + std::to_string(count));
   Bind(query, select);
   std::vector<v1::BuildReport> reports;
@@ -182,7 +189,9 @@ void History::Write(Build& build, SQLite::Database& database) {
   // Secrets are hidden before the comparison, since the earlier builds are stored with theirs
   // hidden.
   Conceal(report);
-  Explain(report, build.evidence, LatestBuilds(same_op, kBuildsCompared, database), index_);
+  if (report.outcome() != v1::OUTCOME_PLAIN)
+    Explain(report, build.evidence, LatestBuilds(same_op, Names::kExact, kBuildsCompared, database),
+            index_);
   Conceal(report);
   if (report.outcome() == v1::OUTCOME_BUILT) ++reasons_[report.reason()];
   size_t bytes = 0;
@@ -270,7 +279,8 @@ void History::WriteQueued() {
 v1::BuildReport History::LastBuild(const v1::HistoryQuery& query) {
   v1::BuildReport last;
   Read([&](SQLite::Database& database) {
-    for (v1::BuildReport& report : LatestBuilds(query, 1, database)) last = std::move(report);
+    for (v1::BuildReport& report : LatestBuilds(query, Names::kAsUsersWrite, 1, database))
+      last = std::move(report);
   });
   for (v1::CommandReport& command : *last.mutable_commands()) {
     command.clear_fields();

@@ -101,6 +101,10 @@ std::optional<Changes> CompareInputs(const records::Run& before, const Evidence&
       }
     }
   }
+  if (before.has_terminal() && command.run.has_terminal() &&
+      before.terminal() != command.run.terminal())
+    changes.emplace(Reason::kEnvironment,
+                    "its messages go to another kind of terminal, or to none");
   if (before.has_environment())
     CompareVariables(before.environment(), command.run.environment(), changes);
   for (const records::Search& was : before.searches()) {
@@ -206,7 +210,8 @@ Changes ExplainCommand(const std::string& op, const v1::CommandReport& now, cons
   }
   const bool is_new_here = runs.empty();
   for (const records::Run& run : command.earlier) {
-    if (is_new_here && run.op() == op && runs.size() < kMaxCompared) runs.push_back(&run);
+    if (is_new_here && BaseName(run.op()) == BaseName(op) && runs.size() < kMaxCompared)
+      runs.push_back(&run);
   }
   for (const records::Run* run : runs) {
     auto changes = CompareInputs(*run, command, index, {PathMap(run->roots()), paths});

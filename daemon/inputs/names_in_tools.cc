@@ -12,8 +12,8 @@
 
 #include "common/base/fd.h"
 #include "common/base/files.h"
+#include "common/base/program_names.h"
 #include "common/config/environment.h"
-#include "daemon/base/program_names.h"
 #include "daemon/inputs/elf_file.h"
 
 namespace opkiln {

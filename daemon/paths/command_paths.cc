@@ -41,6 +41,9 @@ void CommandPaths::Add(const Option& option, Dialect dialect) {
   if (option.Has(Trait::kDeviceLineInfo)) has_device_line_info = true;
   if (option.Has(Trait::kHidesPaths))
     flag_that_hides_paths = option.name.substr(0, option.name.find('='));
+  if (option.Has(Trait::kNamesResponseFile)) has_response_file = true;
+  // The outputs of a call that runs as given are searched for their paths afterwards.
+  if (option.meaning == Meaning::kOutput) return;
   const std::string& value = option.value;
   const auto paths = [&] {
     return Split(value, dialect == Dialect::kGnu ? "" : value.starts_with('"') ? "\"" : ",");

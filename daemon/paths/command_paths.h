@@ -31,6 +31,7 @@ struct CommandPaths {
   // False if nvcc only passes the source on to the host compiler.
   bool has_device_code = false;
   bool has_device_line_info = false;
+  bool has_response_file = false;
   // A flag with the trait kHidesPaths, such as -G. Empty if there is none.
   std::string flag_that_hides_paths;
 

@@ -8,7 +8,9 @@
 #include "daemon/paths/line_tables.h"
 #include "daemon/paths/object_file.h"
 #include "daemon/paths/prefix_maps.h"
+#include "daemon/paths/roots.h"
 #include "daemon/store/layout.h"
+#include "daemon/toolchain/compile_command.h"
 
 namespace opkiln {
 namespace {
@@ -17,7 +19,7 @@ namespace {
 // all mapped roots except a build tool's temporary ones. Otherwise there are none.
 RootNames RootsForDebugger(const Action& compile) {
   const std::string of_source = compile.paths.RootOf(compile.source);
-  if (!of_source.empty() && !IsOwnRoot(of_source)) return {};
+  if (!of_source.empty() && !IsOwnRoot(of_source) && !IsGeneratedRoot(of_source)) return {};
   RootNames roots = compile.mapped_roots;
   std::erase_if(roots, IsTemporaryRoot);
   return roots;
@@ -44,12 +46,54 @@ void PinRootsExcept(const RootNames& spared, const std::string& reason, const Ac
 void PinRootsNamedIn(std::string_view text, const std::string& reason, const Action& action,
                      records::Run& run) {
   for (const auto& [name, root] : action.paths.roots()) {
-    if (root.IsMentionedIn(text)) PinRoot(run, name, reason);
+    if (root.IsMentionedIn(text) && !(IsGeneratedRoot(name) && IsGeneratedDeviceCode(action)))
+      PinRoot(run, name, reason);
+  }
+}
+
+std::vector<records::Blob> OutputsToSearch(const Action& action, const records::Run& run) {
+  std::vector<records::Blob> outputs = OutputsOf(run);
+  if (action.as_given) return outputs;
+  // A dependency file is rewritten for each folder. A precompiled header holds its builder's paths,
+  // and each compile that uses it maps them.
+  outputs.resize(run.has_output() && action.kind != Action::Kind::kHeader ? 1 : 0);
+  return outputs;
+}
+
+// Pins the roots whose folders an output holds or may hold. Returns whether it has debug
+// information.
+bool PinRootsInOutput(const Action& action, const std::string& output, records::Run& run) {
+  PinRootsNamedIn(output, "the output of " + action.label + " holds its path", action, run);
+  const bool is_text = action.as_given && !output.contains('\0');
+  if (is_text || MakesOnlyDeviceCode(action) ||
+      (action.kind != Action::Kind::kCompile && !action.as_given))
+    return false;
+  const ObjectFile object = ObjectFile::Of(output);
+  PinRootsNamedIn(object.unpacked, "the object's debug information holds its path", action, run);
+  if (object.is_for_lto)
+    PinRootsExcept({}, "an output in a compiler's own format may hold its paths", action, run);
+  if (object.has_unreadable_section) {
+    // An op's maps do not match the working folder itself.
+    RootNames spared = action.mapped_roots;
+    if (!action.for_launcher) spared.erase(action.paths.RootOf(action.directory));
+    PinRootsExcept(spared, "its debug information is compressed", action, run);
+  }
+  return object.has_debug_info;
+}
+
+// A file outside the roots is written at the same path for each folder. That is right only if an
+// argument gave that path, and not if a tool came to it from a root.
+void PinByEffects(const Action& action, records::Run& run) {
+  for (const records::FileEffect& effect : run.effects()) {
+    const auto gives_it = [&](const std::string& text) { return text.ends_with(effect.path()); };
+    if (action.paths.RootOf(effect.path()).empty() &&
+        std::ranges::none_of(action.argv, gives_it, &Arg::text))
+      PinRootsExcept({}, "it writes " + effect.path(), action, run);
   }
 }
 
 // Pins the roots that a compile's code or debugger can see, and returns those that are mapped.
-RootNames PinVisibleRoots(const Action& compile, const Strings& users, const ObjectFile& object,
+RootNames PinVisibleRoots(const Action& compile, const Strings& users, bool has_debug_info,
                           records::Run& run) {
   RootNames real_roots;
   const CommandPaths command(compile);
@@ -59,17 +103,9 @@ RootNames PinVisibleRoots(const Action& compile, const Strings& users, const Obj
     if (is_mapped || ShowsInFileMacro(compile, command, root))
       PinRoot(run, root, users[0] + " uses __FILE__ or source_location", is_mapped);
   }
-  for (const std::string& root : object.has_debug_info ? RootsForDebugger(compile) : RootNames()) {
+  for (const std::string& root : has_debug_info ? RootsForDebugger(compile) : RootNames()) {
     real_roots.insert(root);
     PinRoot(run, root, "a debugger needs the path of its sources", /*keeps_real_paths=*/true);
-  }
-  PinRootsNamedIn(object.unpacked, "the object's debug information holds its path", compile, run);
-  if (object.is_for_lto) PinRootsExcept({}, "an object for -flto holds its paths", compile, run);
-  if (object.has_unreadable_section) {
-    // An op's maps do not match the working folder itself.
-    RootNames spared = compile.mapped_roots;
-    if (!compile.for_launcher) spared.erase(compile.paths.RootOf(compile.directory));
-    PinRootsExcept(spared, "its debug information is compressed", compile, run);
   }
   return real_roots;
 }
@@ -109,18 +145,20 @@ RootNames CompilerRelocator::Examine(const Action& action, const Environment& en
   const InputScanner::Findings findings =
       scanner_.Scan(action, run, manifest.value_or(records::Manifest()), environment);
   if (result.changed.empty()) result.changed = findings.changed;
-  // A precompiled header holds its builder's paths, and each compile that uses it maps them.
-  Result<std::string> output = run.has_output() && action.kind != Action::Kind::kHeader
-                                   ? ReadFile(store_.blobs().PathOf(run.output()))
-                                   : "";
-  const bool is_whole = manifest && output && result.untracked.empty();
+  // The first reason for a root is the one that is shown, and those from the outputs say least.
+  records::Run by_outputs;
+  bool is_whole = manifest && result.untracked.empty();
+  bool has_debug_info = false;
+  for (const records::Blob& blob : OutputsToSearch(action, run)) {
+    const Result<std::string> output = ReadFile(store_.blobs().PathOf(blob));
+    is_whole = is_whole && output;
+    has_debug_info |= output && PinRootsInOutput(action, *output, by_outputs);
+  }
 
   RootNames real_roots = action.real_roots;
   if (action.kind == Action::Kind::kCompile) {
-    const bool has_object = output && run.has_output();
-    RootNames needed = PinVisibleRoots(action, findings.users_of_file_macro,
-                                       has_object ? ObjectFile::Of(*output) : ObjectFile(), run);
-    if (CommandPaths(action).has_device_line_info) {
+    RootNames needed = PinVisibleRoots(action, findings.users_of_file_macro, has_debug_info, run);
+    if (CommandPaths(action).has_device_line_info && !IsGeneratedDeviceCode(action)) {
       const std::string root = action.paths.RootOf(action.source);
       if (findings.has_quoted_line_marker && action.mapped_roots.contains(root)) {
         needed.insert(root);
@@ -130,7 +168,7 @@ RootNames CompilerRelocator::Examine(const Action& action, const Environment& en
         PinRootsExcept({}, "-lineinfo records its paths", action, run);
     }
     // A command that ended early has not shown all that it needs.
-    if (is_whole && has_object) real_roots.clear();
+    if (is_whole && run.has_output()) real_roots.clear();
     real_roots.merge(needed);
   }
   for (const auto& [root, reason] : action.pinned_roots) PinRoot(run, root, reason);
@@ -144,8 +182,9 @@ RootNames CompilerRelocator::Examine(const Action& action, const Environment& en
   auto& pinned = *run.mutable_pinned_roots();
   pinned.erase(std::remove_if(pinned.begin(), pinned.end(), is_empty_folder), pinned.end());
   if (!is_whole) PinRootsExcept({}, "its inputs are not all known", action, run);
-  if (output)
-    PinRootsNamedIn(*output, "the output of " + action.label + " holds its path", action, run);
+  for (const records::PinnedRoot& held : by_outputs.pinned_roots())
+    PinRoot(run, held.root(), held.reason());
+  PinByEffects(action, run);
   return real_roots;
 }
 

@@ -8,6 +8,7 @@
 #include "common/base/files.h"
 #include "daemon/inputs/vendor_folders.h"
 #include "daemon/paths/folders.h"
+#include "daemon/toolchain/compile_command.h"
 
 namespace opkiln {
 namespace {
@@ -35,6 +36,21 @@ Strings IncludesOf(std::string_view text) {
   return operands;
 }
 
+// Whether code may rely on the path of the compile's generated folder. An installed package's
+// headers use it only in messages, and so does any header in code that runs on a GPU alone.
+bool SeesGeneratedFolder(const Strings& users, const Action& compile) {
+  const auto names_it = [&](const std::string& text) {
+    return compile.paths.Names(text, RootName(RootKind::kGenerated, 1));
+  };
+  const auto may_rely = [&](const std::string& user) {
+    const std::string root = compile.paths.RootOf(user);
+    return IsGeneratedRoot(root) ||
+           (KindOfRoot(root) != RootKind::kSitePackages && !MakesOnlyDeviceCode(compile));
+  };
+  return std::ranges::any_of(compile.argv, names_it, &Arg::text) &&
+         std::ranges::any_of(users, may_rely);
+}
+
 }  // namespace
 
 bool UsesFileMacro(std::string_view text) {
@@ -44,7 +60,7 @@ bool UsesFileMacro(std::string_view text) {
 bool IsVendorHeader(std::string_view path, const PathMap& paths) {
   const std::string root = paths.RootOf(path);
   const std::optional<RootKind> kind = KindOfRoot(root);
-  if (IsOwnRoot(root) || kind == RootKind::kSourceTree) return false;
+  if (IsOwnRoot(root) || IsGeneratedRoot(root) || kind == RootKind::kSourceTree) return false;
   if (kind == RootKind::kPythonInclude || kind == RootKind::kTorch || kind == RootKind::kToolkit)
     return true;
   if (kind == RootKind::kSitePackages || kind == RootKind::kBuildEnv)
@@ -103,6 +119,12 @@ RootNames RootsReachedBy(const Strings& users, const Action& compile) {
     for (const auto& [name, root] : compile.paths.roots()) {
       if (IsOwnRoot(name) || KindOfRoot(name) == RootKind::kSourceTree) roots.insert(name);
     }
+  }
+  if (const std::string generated = RootName(RootKind::kGenerated, 1);
+      SeesGeneratedFolder(users, compile)) {
+    roots.insert(generated);
+  } else {
+    roots.erase(generated);
   }
   std::erase_if(roots, [&](const std::string& name) {
     return name.empty() || (is_extension && IsTemporaryRoot(name));

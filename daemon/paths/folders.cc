@@ -12,7 +12,7 @@ namespace {
 
 constexpr auto kNames = std::to_array<std::string_view>(
     {"op", "include", "site-packages", "python-include", "torch", "toolkit", "conda",
-     "conda-include", "build-env", "source-tree"});
+     "conda-include", "build-env", "source-tree", "generated"});
 
 constexpr auto kOfTheDistribution =
     std::to_array<std::string_view>({"/bin", "/lib", "/lib64", "/usr/bin", "/usr/include",
@@ -26,6 +26,15 @@ bool IsTemporaryName(std::string_view name, std::string_view prefix) {
   return name.starts_with(prefix) && name.size() == prefix.size() + 8 &&
          name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_", prefix.size()) ==
              std::string_view::npos;
+}
+
+// Whether the name is one that Python's tempfile, mktemp, a UUID or DeepGEMM gives a folder.
+bool IsRandomName(std::string_view name) {
+  if (IsTemporaryName(name, "tmp") || (name.starts_with("tmp.") && name.size() == 14)) return true;
+  std::string sizes;
+  for (const std::string_view part : Split(name, "-_."))
+    sizes += IsHex(part, part.size()) ? " " + std::to_string(part.size()) : " -";
+  return sizes.ends_with(" 32") || sizes.ends_with(" 8 4 4 4 12") || sizes.ends_with(" 8 8 8");
 }
 
 // Whether the name is that of a folder in uv's cache, such as "builds-v0".
@@ -71,6 +80,8 @@ bool IsOwnRoot(std::string_view name) {
   return KindOfRoot(name) == RootKind::kOwn || KindOfRoot(name) == RootKind::kInclude;
 }
 
+bool IsGeneratedRoot(std::string_view name) { return KindOfRoot(name) == RootKind::kGenerated; }
+
 bool IsTemporaryRoot(std::string_view name) {
   return KindOfRoot(name) == RootKind::kBuildEnv || KindOfRoot(name) == RootKind::kSourceTree;
 }
@@ -82,6 +93,16 @@ std::optional<KnownFolder> KnownFolderOf(std::string_view path) {
     if (const auto kind = KindOf(names)) return KnownFolder{*kind, {path.begin(), name.end()}};
   }
   return std::nullopt;
+}
+
+std::string GeneratedFolderOf(std::string_view source, std::string_view directory) {
+  for (const std::string_view folder : {DirName(source), directory}) {
+    const std::optional<KnownFolder> known = KnownFolderOf(folder);
+    if (IsRandomName(BaseName(folder)) && !folder.contains("/../") &&
+        (!known || known->kind == RootKind::kSitePackages))
+      return std::string(folder);
+  }
+  return "";
 }
 
 bool IsOfTheDistribution(std::string_view path) {

@@ -20,6 +20,7 @@ enum class RootKind : uint8_t {
   kCondaInclude,
   kBuildEnv,    // A build tool's temporary environment.
   kSourceTree,  // The folder into which a build tool has unpacked a package.
+  kGenerated,   // A folder with a random name, into which a program has written a source.
 };
 
 // Stands before a root's name where a tool needs an absolute path.
@@ -32,7 +33,9 @@ std::string RootName(RootKind kind, int number);
 std::optional<RootKind> KindOfRoot(std::string_view name);
 // Whether the root is the user's own, and not installed software or a build tool's.
 bool IsOwnRoot(std::string_view name);
+// Whether the root is a build tool's.
 bool IsTemporaryRoot(std::string_view name);
+bool IsGeneratedRoot(std::string_view name);
 
 struct KnownFolder {
   RootKind kind;
@@ -40,6 +43,10 @@ struct KnownFolder {
 };
 // Returns the outermost folder of a clean, absolute path that its name shows to be a root.
 std::optional<KnownFolder> KnownFolderOf(std::string_view path);
+
+// Returns the folder of a launcher call's source, or else its working folder, if that has a random
+// name. Otherwise it returns an empty string. `source` may be empty.
+std::string GeneratedFolderOf(std::string_view source, std::string_view directory);
 
 // Whether the path is in a folder that only the distribution's packages fill.
 bool IsOfTheDistribution(std::string_view path);

@@ -44,8 +44,8 @@ std::string StableName(const Action& compile, const std::string& source) {
 
 bool CanMapLineTables(const Action& compile, const CommandPaths& command, RecordingFileSystem& fs) {
   const std::string root = compile.paths.RootOf(compile.source);
-  if (compile.tool != Action::Tool::kNvccOnGcc || root.empty() || IsOwnRoot(root) ||
-      compile.CommandLine().contains("-wrapper"))
+  if (compile.tool != Action::Tool::kNvccOnGcc || compile.as_given || root.empty() ||
+      IsOwnRoot(root) || compile.CommandLine().contains("-wrapper"))
     return false;
   if (!command.source.starts_with('/')) return !command.source.empty();
   if (command.source.contains("/../") || !compile.paths.Names(command.source, root)) return false;

@@ -11,6 +11,7 @@
 #include "daemon/paths/line_tables.h"
 #include "daemon/paths/prefix_maps.h"
 #include "daemon/paths/run_paths.h"
+#include "daemon/toolchain/compile_command.h"
 
 namespace opkiln {
 namespace {
@@ -49,7 +50,9 @@ class RootFinder {
       return !folder.empty() && IsWithin(path, folder) && !IsSystemFolder(folder);
     };
     const std::optional<KnownFolder> known = KnownFolderOf(path);
-    if (!path.empty() && path == conda_include_) {
+    if (is_in(generated_)) {
+      Add(RootKind::kGenerated, generated_);
+    } else if (!path.empty() && path == conda_include_) {
       Add(RootKind::kCondaInclude, path);
     } else if (known) {
       Add(known->kind, known->folder);
@@ -69,6 +72,8 @@ class RootFinder {
     std::set<std::string> system_include_dirs;
     for (const Action* action : actions) {
       const CommandPaths paths(*action);
+      if (action->for_launcher) generated_ = GeneratedFolderOf(action->source, action->directory);
+      AddInstalled(generated_);
       for (const std::string& folder : {std::string(DirName(paths.source)), action->directory}) {
         if (Clean(folder).empty() || AddInstalled(folder, /*may_be_conda=*/false)) continue;
         (action->for_launcher ? folders : trees).push_back(Clean(folder));
@@ -145,6 +150,7 @@ class RootFinder {
   const std::string toolkit_;
   const std::string conda_;
   const std::string conda_include_;
+  std::string generated_;
   std::set<std::string> seen_;
   std::map<RootKind, int> counts_;
   PathMap paths_;
@@ -200,49 +206,105 @@ void ChooseMappedRoots(const CommandPaths& command, Action& compile) {
     const auto overlaps = [&](const std::string& prefix) {
       return root.folder.starts_with(prefix) || IsWithin(prefix, root.folder);
     };
-    if ((maps_all || IsTemporaryRoot(name)) && !compile.pinned_roots.contains(name) &&
-        CanMap(compile, root) && std::ranges::none_of(command.mapped_prefixes, overlaps))
+    if ((maps_all || IsTemporaryRoot(name) || IsGeneratedRoot(name)) &&
+        !compile.pinned_roots.contains(name) && CanMap(compile, root) &&
+        std::ranges::none_of(command.mapped_prefixes, overlaps))
       compile.mapped_roots.insert(name);
   }
+}
+
+// Returns the roots that a GPU compiler's output does not depend on, though it has no map for them.
+//
+// A generated source's folder reaches the names of internal symbols, and line tables that point
+// to a file which is gone. A working folder reaches nothing if no path starts from it.
+RootNames RootsThatDoNotCount(const CommandPaths& command, const Action& compile) {
+  const std::string generated = compile.paths.RootOf(compile.source);
+  if (!IsGeneratedRoot(generated)) return {};
+  RootNames roots = {generated};
+  const std::string of_folder = compile.paths.RootOf(compile.directory);
+  Strings paths = command.include_dirs;
+  Append(paths, command.others);
+  const auto leads_there = [&](const std::string& path) {
+    return !path.starts_with('/') || compile.paths.Names(path, of_folder);
+  };
+  if (command.source.starts_with('/') && !command.has_debug_info &&
+      std::ranges::none_of(paths, leads_there))
+    roots.insert(of_folder);
+  return roots;
 }
 
 // GPU code may be compressed, so no search of the object could show a path in it.
 void RelocateGpuCompile(const RootHints& hints, const CommandPaths& command, Action& compile) {
   const std::string reason = "the GPU compiler makes names and messages from the paths";
-  PinAllBut(compile.mapped_roots, reason, compile);
+  RootNames spared = RootsThatDoNotCount(command, compile);
+  spared.insert_range(compile.mapped_roots);
+  PinAllBut(spared, reason, compile);
   const std::string root = compile.paths.RootOf(compile.source);
-  if (compile.for_launcher && !compile.mapped_roots.contains(root)) return;
+  if (compile.as_given) return;
+  if (compile.for_launcher && !compile.mapped_roots.contains(root)) {
+    if (!root.empty() && !IsGeneratedDeviceCode(compile))
+      compile.pinned_roots.emplace(root, reason);
+    return;
+  }
   if (compile.is_nvcc() && !command.has_device_code) return;
   if (!compile.is_nvcc() || hints.takes_source_names) return StabilizeInternalNames(compile);
   if (!root.empty()) compile.pinned_roots.emplace(root, reason);
 }
 
+// Pins the roots of a call that runs as given where no search of its outputs could be trusted.
+void PinWhatCannotBeSearched(const CommandPaths& command, Action& action) {
+  if (action.kind == Action::Kind::kCompile && command.has_response_file)
+    PinAllBut({}, "a response file may have flags that record its paths", action);
+  if (action.kind == Action::Kind::kLink && action.is_gpu_compiler())
+    PinAllBut({RootName(RootKind::kGenerated, 1)}, "the GPU code may be compressed", action);
+  const auto is_plain = [](char c) {
+    return IsNameCharacter(c) || c == '/' || c == '+' || c == '@';
+  };
+  for (const auto& [name, root] : action.paths.roots()) {
+    if (!std::ranges::all_of(root.folder + root.real, is_plain))
+      action.pinned_roots.emplace(name, "an output may hold its name with escapes");
+  }
+}
+
+void RelocateCompile(const RootHints& hints, const CommandPaths& command, RecordingFileSystem& fs,
+                     Action& compile) {
+  // Such code is what a plain compile gives in the first folder.
+  const bool is_taken_as_it_is = IsGeneratedDeviceCode(compile);
+  std::string flag = command.flag_that_hides_paths;
+  if (flag.empty() && command.has_device_line_info && !is_taken_as_it_is &&
+      !CanMapLineTables(compile, command, fs))
+    flag = "-lineinfo";
+  if (!flag.empty()) {
+    PinAllBut({}, flag + " records its paths", compile);
+  } else if (hints.takes_prefix_maps && !is_taken_as_it_is) {
+    ChooseMappedRoots(command, compile);
+  }
+  if (compile.is_gpu_compiler()) RelocateGpuCompile(hints, command, compile);
+}
+
 }  // namespace
+
+bool IsGeneratedDeviceCode(const Action& action) {
+  return IsGeneratedRoot(action.paths.RootOf(action.source)) && MakesOnlyDeviceCode(action);
+}
 
 void Relocate(const std::vector<Action*>& actions, const RootHints& hints,
               const ProbeContext& context) {
   if (std::ranges::any_of(actions, [](const Action* action) {
-        return action->kind == Action::Kind::kCompile && action->tool == Action::Tool::kOther;
+        return (action->kind == Action::Kind::kCompile || action->as_given) &&
+               action->tool == Action::Tool::kOther;
       }))
     return;
   RootFinder finder(hints, context);
   finder.AddCommands(actions);
   for (Action* action : actions) {
     action->paths = finder.paths();
-    if (action->kind == Action::Kind::kLink) LeaveRunPathsOpen(*action);
+    if (action->kind == Action::Kind::kLink && !action->for_launcher) LeaveRunPathsOpen(*action);
     const CommandPaths command(*action);
     PinByArguments(command, *action);
-    if (action->kind != Action::Kind::kCompile) continue;
-    std::string flag = command.flag_that_hides_paths;
-    if (flag.empty() && command.has_device_line_info &&
-        !CanMapLineTables(*action, command, context.fs))
-      flag = "-lineinfo";
-    if (!flag.empty()) {
-      PinAllBut({}, flag + " records its paths", *action);
-    } else if (hints.takes_prefix_maps) {
-      ChooseMappedRoots(command, *action);
-    }
-    if (action->is_gpu_compiler()) RelocateGpuCompile(hints, command, *action);
+    if (action->as_given) PinWhatCannotBeSearched(command, *action);
+    if (action->kind == Action::Kind::kCompile)
+      RelocateCompile(hints, command, context.fs, *action);
   }
 }
 

@@ -28,6 +28,11 @@ struct RootHints {
 void Relocate(const std::vector<Action*>& actions, const RootHints& hints,
               const ProbeContext& context);
 
+// Whether the action turns a source in a random folder into a cubin, PTX or a fatbin. That folder
+// then pins nothing, although the output may hold its name: such code is not linked with other
+// code, and can do no more with a path than print it.
+bool IsGeneratedDeviceCode(const Action& action);
+
 // Gives a probe that only prints the roots of installed software.
 void RelocateProbe(Action& probe, const ProbeContext& context);
 

@@ -3,6 +3,8 @@
 #include <string>
 
 #include "common/base/files.h"
+#include "common/base/plain_reason.h"
+#include "common/base/program_names.h"
 #include "daemon/probe/compiler.h"
 #include "daemon/probe/gpu_setup.h"
 #include "daemon/probe/nvcc_host.h"
@@ -11,6 +13,8 @@
 
 namespace opkiln {
 namespace {
+
+constexpr size_t kMaxResponseFileBytes = 16 << 20;
 
 bool IsHipcc(const Invocation& call) { return BaseName(call.compiler) == "hipcc"; }
 
@@ -24,7 +28,7 @@ void Identify(LauncherCall& call, const std::string& machine, const ProbeContext
     call.base.tool =
         NvccTool(NvccHostFamily(command.compiler, command.options, call.base.directory, context)
                      .value_or(Compiler::Family::kOther));
-  } else {
+  } else if (!IsLinker(command.compiler)) {
     call.compiler =
         InspectCompiler(command.compiler, "the launcher", machine, context).value_or(Compiler());
     call.base.tool = call.compiler.tool();
@@ -33,29 +37,43 @@ void Identify(LauncherCall& call, const std::string& machine, const ProbeContext
 
 // A launcher call's object may leave the node, so its targets change only if GPUs are named.
 Result<> SettleGpuTargets(Invocation& call, Hardware& hardware, const ProbeContext& context) {
-  if (call.dialect == Dialect::kNvcc && hardware.gpus_are_named()) {
+  const bool compiles = !call.source.empty();
+  const bool has_targets = compiles || !ValuesOf(call.options, Meaning::kGencode).empty();
+  if (call.dialect == Dialect::kNvcc && has_targets && hardware.gpus_are_named()) {
     const Toolkit toolkit = TRY(InspectNvcc(call.compiler, hardware.cpu().machine(), context));
     Strings notes;  // The launcher prints only what the compiler does.
     const CudaCodes codes =
         TRY(NarrowNvccTargets(call.options, toolkit, {}, hardware, context, notes));
     for (const CudaCode& code : codes) call.options.push_back(Recognize(code.flag(), call.dialect));
   }
-  if (BuildsForVisibleGpus(call.options, call.dialect, context.environment) ||
-      (IsHipcc(call) && ValuesOf(call.options, Meaning::kOffloadArch).empty())) {
-    return Fail(Code::kUncacheable, "not cached: it builds for the GPUs that the caller sees");
+  Options all = call.options;
+  all.append_range(call.in_response_files);
+  if (BuildsForVisibleGpus(all, call.dialect, context.environment) ||
+      (IsHipcc(call) && ValuesOf(all, Meaning::kOffloadArch).empty())) {
+    return RunsPlainly(PlainReason::kGpuTargets, "it builds for the GPUs that the caller sees");
   }
   return {};
 }
 
 }  // namespace
 
-Result<LauncherCall> ResolveInvocation(const v1::Invocation& request, Hardware& hardware,
-                                       const ProbeContext& context) {
-  Invocation call = TRY(ParseInvocation({request.argv().begin(), request.argv().end()}));
-  if (!request.directory().starts_with('/') || !context.fs.IsProgram(call.compiler) ||
-      !context.fs.IsFile(Absolute(call.source, request.directory()))) {
-    return Fail(Code::kUncacheable, "not cached: its folder, compiler or source is missing");
-  }
+Result<Invocation> ReadInvocation(const v1::Invocation& request, bool as_given,
+                                  RecordingFileSystem& fs) {
+  if (!request.directory().starts_with('/'))
+    return RunsPlainly(PlainReason::kArguments, "it needs its folder's absolute path");
+  const ReadText read = [&](const std::string& name) {
+    const std::string path = Absolute(name, request.directory());
+    return fs.IsFile(path) ? fs.Read(path, kMaxResponseFileBytes).value_or("") : "";
+  };
+  return ParseInvocation({request.argv().begin(), request.argv().end()}, read, as_given);
+}
+
+Result<LauncherCall> ResolveInvocation(Invocation call, const v1::Invocation& request,
+                                       Hardware& hardware, const ProbeContext& context) {
+  if (!context.fs.IsProgram(call.compiler))
+    return RunsPlainly(PlainReason::kArguments, call.compiler + " is no program");
+  if (!call.as_given && !context.fs.IsFile(Absolute(call.source, request.directory())))
+    return RunsPlainly(PlainReason::kArguments, call.source + " is no regular file");
   TRY(SettleGpuTargets(call, hardware, context));
   Action base{.directory = request.directory(),
               .environment = CompilerVariables(context.environment),

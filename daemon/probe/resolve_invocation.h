@@ -16,10 +16,14 @@ struct LauncherCall {
   Compiler compiler;  // Of the family kOther for nvcc and hipcc.
 };
 
-// Parses the call, identifies its compiler, and narrows nvcc's targets if the request names GPUs.
-// Fails if the call cannot be cached.
-Result<LauncherCall> ResolveInvocation(const v1::Invocation& request, Hardware& hardware,
-                                       const ProbeContext& context);
+// Parses the call and its response files, as ParseInvocation() does.
+Result<Invocation> ReadInvocation(const v1::Invocation& request, bool as_given,
+                                  RecordingFileSystem& fs);
+
+// Identifies the call's compiler, and narrows nvcc's targets if the request names GPUs. Fails if
+// the call cannot be cached.
+Result<LauncherCall> ResolveInvocation(Invocation call, const v1::Invocation& request,
+                                       Hardware& hardware, const ProbeContext& context);
 
 }  // namespace opkiln
 

@@ -92,8 +92,7 @@ Result<v1::Result> ExportBundle(const v1::ExportRequest& request, const Keyring&
     if (bytes > kMaxBytes - 1024)
       return Fail(Code::kInvalid, "a bundle holds at most 1 GiB; export fewer ops to each");
     Report(packed.entry, result);
-    missing.erase(record.op());
-    missing.erase(std::string(GroupOf(record.op())));
+    std::erase_if(missing, std::bind_front(IsNamedBy, record.op()));
     wanted.erase(record.runs(0).key());
   }
   if (!missing.empty())

@@ -30,6 +30,9 @@ Result<ProcessResult> TracingRunner::Run(const Action& action, Scratch scratch,
   // A compiler may be a script that goes through the launcher.
   variables["OPKILN_DISABLE"] = "1";
   variables["TMPDIR"] = scratch.folder();
+  // gcc asks its standard input for the terminal's width, unless this variable says it.
+  if (options.terminal && options.terminal->input_columns() > 0 && action.runs_gcc())
+    variables.emplace("COLUMNS", std::to_string(options.terminal->input_columns()));
   for (const char* name : {"PATH", "LD_LIBRARY_PATH"}) {
     variables[name] = Join(PathList(options.inherited, name), ":");
     if (variables[name].empty()) variables.erase(name);
@@ -38,11 +41,16 @@ Result<ProcessResult> TracingRunner::Run(const Action& action, Scratch scratch,
   job.set_directory(in_scratch ? scratch.folder() : action.directory);
   job.set_scratch(scratch.folder());
   job.set_preload_library(package_.preload_library());
+  // The logging library would keep calls from a library that the caller preloads.
+  if (action.tool != Action::Tool::kOther && !action.is_probe() &&
+      !variables.contains("LD_PRELOAD"))
+    job.set_logging_library(package_.logging_library());
 
   job.mutable_cpus()->Assign(options.cpus.begin(), options.cpus.end());
   job.set_idle(options.idle);
   job.set_nice(options.nice);
   job.set_for_launcher(action.for_launcher);
+  job.set_needs_redirects(action.as_given);
   for (const Limit& limit : options.limits) {
     records::RunnerLimit& entry = *job.add_limits();
     entry.set_resource(limit.resource);
@@ -60,6 +68,7 @@ Result<ProcessResult> TracingRunner::Run(const Action& action, Scratch scratch,
       .input = job_file.get(),
       .timeout = timeout_,
       .on_output = [&](std::string_view piece) { log.Add(piece); },
+      .terminal_columns = options.terminal.transform(&v1::Terminal::columns),
       .cancelled = options.cancelled,
   });
   if (!scratch.Exists()) return Fail(Code::kUnavailable, "the daemon's folder was removed");

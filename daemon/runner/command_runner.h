@@ -3,12 +3,14 @@
 
 #include <chrono>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "common/base/resource_limits.h"
 #include "common/config/package.h"
 #include "daemon/runner/scratch.h"
+#include "opkiln.pb.h"
 
 namespace opkiln {
 
@@ -28,6 +30,8 @@ struct RunOptions {
   bool idle = false;
   bool nice = false;
   Limits limits;  // The daemon's own when empty.
+  // If set, standard error is a terminal like this one.
+  std::optional<v1::Terminal> terminal;
   // Polled ten times a second. If it returns true, the command is killed and Run() fails with
   // kInterrupted.
   std::function<bool()> cancelled;

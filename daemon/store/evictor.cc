@@ -67,11 +67,12 @@ v1::CollectReport Evictor::Forget(const std::string& op) {
     folders.emplace(DirName(store_.blobs().PathOf(blob)));
   };
   size_t forgotten = store_.index().EraseIf<records::RequestRecord>([&](auto, const auto& record) {
-    if (record.op() == op && record.has_run()) note(record.run().output());
-    return record.op() == op;
+    const bool is_named = IsNamedBy(record.op(), op);
+    if (is_named && record.has_run()) note(record.run().output());
+    return is_named;
   });
   for (const records::Run& run : store_.Forget(op)) {
-    note(run.output());
+    std::ranges::for_each(OutputsOf(run), note);
     ++forgotten;
   }
   std::vector<Blobs::Stored> candidates = store_.blobs().Scan();

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "daemon/toolchain/options.h"
+
 namespace opkiln {
 namespace {
 
@@ -16,6 +18,12 @@ void AddCompile(Action& action, Arg source, const std::string& output) {
   action.argv.insert(action.argv.end(), {Arg("-c", Arg::Type::kText, Arg::Role::kMode),
                                          std::move(source), "-o", Arg::Output(output)});
   action.outputs.insert(action.outputs.begin(), output);
+}
+
+bool MakesOnlyDeviceCode(const Action& action) {
+  return action.is_nvcc() && std::ranges::any_of(action.argv, [](const Arg& arg) {
+           return Recognize(arg.text, Dialect::kNvcc).meaning == Meaning::kCompileForDevice;
+         });
 }
 
 const Arg& SourceOf(const Action& compile) { return *Find(compile, Arg::Role::kSource); }

@@ -12,6 +12,9 @@ namespace opkiln {
 // Ends the command with "-c SOURCE -o OUTPUT", and makes `output` its main output.
 void AddCompile(Action& action, Arg source, const std::string& output);
 
+// Whether the command only makes GPU code that is loaded as it is: a cubin, PTX or a fatbin.
+bool MakesOnlyDeviceCode(const Action& action);
+
 // The functions below take an action that went through AddCompile().
 
 const Arg& SourceOf(const Action& compile);

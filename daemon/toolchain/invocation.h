@@ -7,26 +7,40 @@
 #include "daemon/action/action.h"
 #include "daemon/toolchain/gpu_arch.h"
 #include "daemon/toolchain/options.h"
+#include "daemon/toolchain/response_files.h"
 
 namespace opkiln {
 
+// A call has one of two forms.
+//
+// Most calls compile one source to one output, and perhaps write a dependency file. opkiln rewrites
+// those to write into the scratch folder. Their outputs' names then stay out of the key, they can
+// use precompiled headers, and they need no ptrace.
+//
+// Any other call runs as it was given, and its trace shows what it wrote.
 struct Invocation {
   std::string compiler;
   Dialect dialect = Dialect::kGnu;
-  Options options;  // Without the source, the output and the dependency file.
-  std::string source;
-  std::string output;
-  std::string dependency_output;  // Empty when none is asked for.
+  bool as_given = false;
+  // All arguments of a call that runs as given. Otherwise they lack the mode, the source, the
+  // output and the dependency file.
+  Options options;
+  Options in_response_files;
+  std::string mode;               // The flag that says what a rewritten call makes, such as "-c".
+  std::string source;             // The first source. Empty for a link.
+  Strings objects;                // The objects and static libraries that it names.
+  std::string output;             // In a call that runs as given, this is only what -o says.
+  std::string dependency_output;  // Empty when none is asked for, and in a call that runs as given.
 };
 
-// Fails unless the command compiles one source to one object, and writes no other
-// file but a dependency file.
-Result<Invocation> ParseInvocation(const Strings& argv);
+// Fails with RunsPlainly() if the call cannot be cached. With `as_given`, it is never rewritten.
+Result<Invocation> ParseInvocation(const Strings& argv, const ReadText& read = {},
+                                   bool as_given = false);
 
-// Plans the compile. `base` supplies the tool, the folder, the variables and the hardware.
+// Plans the command. `base` supplies the tool, the folder, the variables and the hardware.
 Action PlanInvocation(const Invocation& invocation, Action base);
 
-// Plans only nvcc's device compile, for one of the invocation's targets.
+// Plans only nvcc's device compile, for one of a rewritten invocation's targets.
 Action PlanDeviceOnly(Invocation invocation, const CudaCode& code, Action base);
 
 }  // namespace opkiln

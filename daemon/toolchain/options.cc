@@ -6,6 +6,7 @@
 #include <map>
 
 #include "common/base/files.h"
+#include "common/config/environment.h"
 
 namespace opkiln {
 namespace {
@@ -42,13 +43,16 @@ constexpr auto kTable = std::to_array<Row>({
     // What the command makes.
     {"-c --compile", kFlag, kFlag, kCompile},
     {"-dc --device-c", kFlag, kFlag, kCompileRelocatable, kNoPch},
-    {"- -E -S -M -MM -MG -v -### --version --help -fsyntax-only", kFlag, kFlag, kUnknown,
-     {kMakesNoObject}},
-    {"-ptx --ptx -cubin --cubin -fatbin --fatbin --device-link --dryrun --lib", kFlag, kFlag,
-     kUnknown, {kMakesNoObject}},
-    {"-dlink -dryrun", kFlag, kFlag, kUnknown, {kMakesNoObject, kNoPchOnGcc, kNoPchOnClang}},
+    {"-ptx --ptx -cubin --cubin -fatbin --fatbin", kFlag, kFlag, kCompileForDevice, {kMakesNoObject}},
+    {"- -S -MG --device-link --lib", kFlag, kFlag, kUnknown, {kMakesNoObject}},
+    {"-dlink", kFlag, kFlag, kUnknown, {kMakesNoObject, kNoPchOnGcc, kNoPchOnClang}},
     {"-lib", 0, kFlag, kUnknown, {kMakesNoObject}},
-    {"@", kJoined, 0, kOtherPath, {kMakesNoObject}},
+    {"-E -M -MM", kFlag, kFlag, kUnknown, {kMakesNoObject, kPrintsByDefault}},
+    {"-v --verbose -### --version --help -fsyntax-only --dryrun", kFlag, kFlag, kUnknown,
+     {kOnlyReports}},
+    {"-dryrun -ftime-report*", kFlag, kFlag, kUnknown, {kOnlyReports, kNoPchOnGcc, kNoPchOnClang}},
+    {"@", kJoined, 0, kOtherPath, {kMakesNoObject, kNamesResponseFile}},
+    {"-optf --options-file", 0, kLong, kOtherPath, {kNamesResponseFile}},
 
     // Outputs.
     {"-o", kNext, kLong, kOutput, {kUsesOutputName}},
@@ -58,7 +62,9 @@ constexpr auto kTable = std::to_array<Row>({
     {"-opt*", kFlag, kFlag, kUnknown},  // These are not -o with a joined value.
     {"--coverage* -fprofile* -ftest-coverage*", kFlag, kFlag, kUnknown,
      {kUsesOutputName, kNoPchOnGcc, kNoPchOnClang, kHidesPaths}},
-    {"-save-temps* -fmodule* -ftime-report* -Wp,-M*",
+    {"-fstack-usage -fcallgraph-info* -fsave-optimization-record*", kFlag, 0, kUnknown,
+     {kUsesOutputName}},
+    {"-save-temps* -fmodule* -ftime-trace* -fdump-* -Wp,-M*",
      kFlag, kFlag, kUnknown, {kUsesOutputName, kNoPchOnGcc, kNoPchOnClang}},
     {"-frecord-command-line* -fembed-bitcode*", kFlag, kFlag, kUnknown,
      {kUsesOutputName, kNoPchOnClang}},
@@ -100,7 +106,6 @@ constexpr auto kTable = std::to_array<Row>({
     {"--sysroot", kLong, 0, kOtherPath, {kNamesSystemRoot}},
     {"-B", kShort, 0, kToolDir},
     {"-ffile-prefix-map -fmacro-prefix-map -fdebug-prefix-map", kEquals, 0, kPrefixMap},
-    {"-optf --options-file", 0, kLong, kOtherPath},
 
     // The CPU.
     {"-march -mcpu", kEquals, kEquals, kCpu},
@@ -171,7 +176,7 @@ constexpr auto kTable = std::to_array<Row>({
     {"-frandom-seed*", kFlag, 0, kUnknown, kNoPch},
     {"-fdebug-macro*", kFlag, 0, kUnknown, {kNoPchOnClang}},
     // These options report on the compiler's own work.
-    {"-H* --trace-includes* -ftime-* -fmem-report* -fdump-*", kFlag, 0, kUnknown, kNoPch},
+    {"-H* --trace-includes* -ftime-* -fmem-report*", kFlag, 0, kUnknown, kNoPch},
     {"-Q*", kFlag, 0, kUnknown, {kNoPchOnGcc}},
     {"-R*", kFlag, 0, kUnknown, {kNoPchOnClang}},
     // These options change the form of the preprocessor's output, which opkiln compares with and
@@ -247,8 +252,8 @@ Option Recognize(std::string_view flag, Dialect dialect) {
     return {row->meaning, std::string(flag.substr(0, value_at)), std::string(flag.substr(value_at)),
             separate, row->traits};
   }
-  const bool link_input = !flag.starts_with('-') &&
-                          (flag.ends_with(".a") || flag.ends_with(".o") || flag.ends_with(".so"));
+  const bool link_input = !flag.starts_with('-') && (MatchesAny("*.a *.o *.lo *.os *.so", flag) ||
+                                                     BaseName(flag).contains(".so."));
   if (link_input) return {Meaning::kOtherPath, "", std::string(flag)};
   return {Meaning::kUnknown, std::string(flag), ""};
 }

@@ -49,15 +49,19 @@ enum class Meaning : uint8_t {
   kDependencies,  // The option asks for a dependency file, or shapes it.
   kCompile,
   kCompileRelocatable,  // nvcc's -dc, which stands for -c -rdc=true.
+  kCompileForDevice,    // nvcc's -cubin, -ptx and -fatbin.
   kOutput,
 };
 
 // How an option affects caching and planning. An option can have several traits.
 enum class Trait : uint8_t {
-  // The launcher runs a command plainly if it has one of these two. An option that only writes a
-  // further file needs neither, since the tracer stops the command when it does.
-  kMakesNoObject,   // The command writes something other than an object, or may do so.
-  kUsesOutputName,  // The object, or a file beside it, depends on the output's name or the run.
+  // A launcher call with one of these two runs as it was given. An option that only writes a
+  // further file can do without, at the cost of a second compile after each miss.
+  kMakesNoObject,    // The command writes something other than an object, or may do so.
+  kUsesOutputName,   // The object, or a file beside it, depends on the output's name or the run.
+  kOnlyReports,      // The command's point is what it prints about itself, so it runs plainly.
+  kPrintsByDefault,  // Without -o, the result goes to standard output.
+  kNamesResponseFile,
 
   // With this compiler, a precompiled header could change the object or the diagnostics.
   kNoPchOnGcc,

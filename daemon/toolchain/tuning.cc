@@ -50,7 +50,7 @@ Resources EstimateResources(const Action& action) {
 }
 
 Action Tuned(Action action, int cores, uint64_t memory) {
-  if (action.is_probe() || action.tool == Action::Tool::kOther) return action;
+  if (action.is_probe() || action.as_given || action.tool == Action::Tool::kOther) return action;
   const auto add = [&](const std::string& flag) { AppendFlags(action, {Arg::Unkeyed(flag)}); };
   if (action.is_nvcc() && cores > 1 && ValuesOf(OptionsOf(action), Meaning::kThreads).empty()) {
     add("--threads=" + std::to_string(std::min(cores, EstimateResources(action).useful_cores)));

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include "daemon/tracer/shared_log.h"
+
 namespace opkiln {
 
 CallFilter MakeCallFilter(uint32_t arch) {
@@ -20,14 +22,16 @@ CallFilter MakeCallFilter(uint32_t arch) {
     // number for a call, such as connect on POWER, which socketcall() also reaches. libseccomp
     // turns those into the right rules.
     if (seccomp_syscall_resolve_name_arch(arch, kSyscalls[row].name) == __NR_SCMP_ERROR) continue;
-    // glibc implements fstat() as a kStatAt call with AT_EMPTY_PATH. That names no path, so the
-    // filter lets it pass.
+    // Two kinds of calls pass. glibc implements fstat() as a kStatAt call with AT_EMPTY_PATH, which
+    // names no path. And a compiler has logged its marked opens itself.
     const CallShape& shape = kSyscalls[row].shape;
-    const scmp_arg_cmp has_path{static_cast<unsigned>(shape.flags), SCMP_CMP_MASKED_EQ,
-                                AT_EMPTY_PATH, 0};
-    if (seccomp_rule_add_array(filter.get(), SCMP_ACT_TRACE(row),
-                               seccomp_syscall_resolve_name(kSyscalls[row].name),
-                               shape.touch == Touch::kStatAt ? 1 : 0, &has_path) != 0) {
+    const bool may_be_marked = shape.touch == Touch::kOpen && shape.folder == 0;
+    const scmp_arg_cmp stops = may_be_marked ? scmp_arg_cmp{0, SCMP_CMP_NE, kLoggedCallMark, 0}
+                                             : scmp_arg_cmp{static_cast<unsigned>(shape.flags),
+                                                            SCMP_CMP_MASKED_EQ, AT_EMPTY_PATH, 0};
+    if (seccomp_rule_add_array(
+            filter.get(), SCMP_ACT_TRACE(row), seccomp_syscall_resolve_name(kSyscalls[row].name),
+            may_be_marked || shape.touch == Touch::kStatAt ? 1 : 0, &stops) != 0) {
       return {nullptr, seccomp_release};
     }
   }

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "daemon/tracer/file_calls.h"
+#include "daemon/tracer/redirects.h"
 
 namespace opkiln {
 
@@ -19,6 +20,7 @@ struct Syscall {
   const char* name;
   CallShape shape;
   Special special = Special::kNone;
+  Change change = Change::kNone;  // To its first path. That of an open depends on the flags.
 };
 
 inline constexpr CallShape kNoShape{Touch::kIgnore};
@@ -44,18 +46,24 @@ inline constexpr auto kSyscalls = std::to_array<Syscall>({
     {"getdents64", OnDescriptor(Touch::kList)},
     {"execve", OnPath(Touch::kRun)},
     {"execveat", AtFolder(Touch::kRun)},
-    {"creat", OnPath(Touch::kWrite)},
-    {"truncate", OnPath(Touch::kWrite)},
-    {"mkdir", OnPath(Touch::kWrite)},
-    {"mkdirat", AtFolder(Touch::kWrite)},
-    {"rmdir", OnPath(Touch::kWrite)},
-    {"unlink", OnPath(Touch::kWrite)},
-    {"unlinkat", AtFolder(Touch::kWrite)},
-    {"rename", OnPath(Touch::kRead), Special::kTwoPaths},
-    {"renameat", AtFolder(Touch::kRead), Special::kTwoPaths},
-    {"renameat2", AtFolder(Touch::kRead), Special::kTwoPaths},
+    {"creat", OnPath(Touch::kWrite), Special::kNone, Change::kWrite},
+    {"truncate", OnPath(Touch::kAppend)},
+    {"mkdir", OnPath(Touch::kWrite), Special::kNone, Change::kMakeFolder},
+    {"mkdirat", AtFolder(Touch::kWrite), Special::kNone, Change::kMakeFolder},
+    {"rmdir", OnPath(Touch::kWrite), Special::kNone, Change::kRemove},
+    {"unlink", OnPath(Touch::kWrite), Special::kNone, Change::kRemove},
+    {"unlinkat", AtFolder(Touch::kWrite), Special::kNone, Change::kRemove},
+    {"rename", OnPath(Touch::kRead), Special::kTwoPaths, Change::kRenameAway},
+    {"renameat", AtFolder(Touch::kRead), Special::kTwoPaths, Change::kRenameAway},
+    {"renameat2", AtFolder(Touch::kRead), Special::kTwoPaths, Change::kRenameAway},
     {"link", OnPath(Touch::kRead), Special::kTwoPaths},
     {"linkat", AtFolder(Touch::kRead), Special::kTwoPaths},
+    {"chmod", OnPath(Touch::kAppend), Special::kNone, Change::kSetMode},
+    {"fchmodat", AtFolder(Touch::kAppend), Special::kNone, Change::kSetMode},
+    {"chown", OnPath(Touch::kAppend)},
+    {"lchown", OnPath(Touch::kAppend)},
+    {"fchownat", AtFolder(Touch::kAppend)},
+    {"utimensat", AtFolder(Touch::kAppend)},
     {"connect", kNoShape, Special::kConnect},
     // After one of these calls, a path no longer tells which file is read, so the command's inputs
     // count as unknown.

@@ -10,8 +10,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "common/base/program_names.h"
 #include "daemon/base/file_identity.h"
-#include "daemon/base/program_names.h"
 
 namespace opkiln {
 
@@ -99,6 +99,9 @@ constexpr bool IsIrrelevant(std::string_view path, std::string_view scratch) {
   return within(scratch);
 }
 
+inline constexpr std::string_view kOpensStream = "it opens one of its caller's streams";
+inline constexpr std::string_view kAddsToFile = "it adds to a file";
+
 // When a launcher call cannot be cached, the launcher runs the command again without the daemon. So
 // the traced run must be stopped before a call whose effect would then happen twice, or that opens
 // a stream which only the launcher's caller has. Returns the reason to stop, or an empty string.
@@ -109,20 +112,19 @@ std::string_view ReasonToStop(Touch touch, std::string_view path, std::string_vi
   const bool changes = touch == Touch::kAppend || touch == Touch::kUpdate;
   // clang reads the links of its own descriptors, to learn its files' real paths.
   if (touch == Touch::kIgnore || touch == Touch::kLink) return {};
-  constexpr std::string_view kStream = "it opens one of its caller's streams";
   // bash opens /dev/tty for reading and writing at each start, only to see whether there is a
   // terminal. So that kind of open is allowed.
   const bool terminal = path == "/dev/tty" && touch != Touch::kUpdate;
-  if (path == "/dev/stdin" || path == "/dev/stdout" || terminal) return kStream;
+  if (path == "/dev/stdin" || path == "/dev/stdout" || terminal) return kOpensStream;
   for (const std::string_view folder : {"/dev/fd/", "/proc/self/fd/"}) {
     if (!path.starts_with(folder)) continue;
     const std::string_view number = path.substr(folder.size());
     // A shell script can name descriptors up to 9. The runner fills those with stand-ins, so their
     // being open does not show that the command opened them.
     const bool callers = number.size() == 1 ? number != "2" : !has_descriptor(number);
-    return callers ? kStream : std::string_view();
+    return callers ? kOpensStream : std::string_view();
   }
-  return changes && !IsIrrelevant(path, scratch) ? "it adds to a file" : std::string_view();
+  return changes && !IsIrrelevant(path, scratch) ? kAddsToFile : std::string_view();
 }
 
 // Returns the identity of the file that a call is about to use. If the file changed a moment ago,
@@ -148,7 +150,7 @@ FileIdentity IdentityBefore(Touch touch, const char* path, const StatAt& stat_at
   return identify();
 }
 
-// A record in the preloaded library's log. The path follows it.
+// A record in the preloaded library's log or in the shared log. The path follows it.
 struct LoggedCall {
   FileIdentity identity;
   uint32_t path_size = 0;

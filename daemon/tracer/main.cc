@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -66,14 +67,14 @@ class LauncherStreams {
     return {};
   }
 
-  void Fill(records::RunnerReport& report) const {
+  void Fill(records::RunnerReport& report, Recorder& recorder) const {
     constexpr size_t kMaxOutputBytes = 1 << 20;
     lseek(output_.get(), 0, SEEK_SET);
     const Result<std::string> output = ReadAll(output_.get(), kMaxOutputBytes);
     report.set_standard_output(output.value_or(""));
-    if (!output) report.set_untracked("it prints more than 1 MiB");
+    if (!output) recorder.MarkUntracked("it prints more than 1 MiB", PlainReason::kMessages);
     if (lseek(input_.get(), 0, SEEK_CUR) != 0)
-      report.set_untracked("it uses one of its caller's streams");
+      recorder.MarkUntracked("it uses one of its caller's streams", PlainReason::kStream);
   }
 
  private:
@@ -99,14 +100,38 @@ class LauncherStreams {
   _exit(127);
 }
 
+// Returns a path to the file by way of a descriptor of this process. LD_PRELOAD cannot hold a path
+// with a space, and nothing under /proc counts as an input.
+std::string PathOfDescriptor(int fd) {
+  return "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(fd);
+}
+
+std::string PreloadPathOf(const std::string& library) {
+  return PathOfDescriptor(open(library.c_str(), O_RDONLY | O_CLOEXEC));
+}
+
+// Creates the shared log, and has the job's compilers use it. Returns null if the job has none.
+SharedLog* AddSharedLog(records::RunnerJob& job) {
+  if (job.logging_library().empty()) return nullptr;
+  const int fd = memfd_create("calls", MFD_CLOEXEC);
+  if (ftruncate(fd, sizeof(SharedLog)) != 0) return nullptr;
+  void* memory = mmap(nullptr, sizeof(SharedLog), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+  if (memory == MAP_FAILED) return nullptr;
+  job.add_environment("LD_PRELOAD=" + PreloadPathOf(job.logging_library()));
+  job.add_environment(std::string(kSharedLogVariable) + "=" + PathOfDescriptor(fd));
+  return static_cast<SharedLog*>(memory);
+}
+
 Result<Exit> RunPreloaded(records::RunnerJob job, Recorder& recorder) {
+  if (job.needs_redirects()) {
+    recorder.MarkUntracked(
+        "ptrace is not allowed here, and the call writes files of its own choice");
+    return Exit{.status = SIGKILL};
+  }
   const std::string log = job.scratch() + std::string(kLogSuffix);
   TRY(WriteFile(log, ""));
   recorder.Before(Touch::kRun, job.argv(0));
-  // The library is named by a descriptor, because LD_PRELOAD cannot hold a path with a space.
-  const std::string library =
-      "/proc/" + std::to_string(getpid()) + "/fd/" +
-      std::to_string(open(job.preload_library().c_str(), O_RDONLY | O_CLOEXEC));
+  const std::string library = PreloadPathOf(job.preload_library());
   const auto callers = std::ranges::find_if(
       *job.mutable_environment(),
       [](const std::string& variable) { return variable.starts_with("LD_PRELOAD="); });
@@ -142,9 +167,12 @@ Result<> Run(const std::string& report_path) {
 
   std::optional<LauncherStreams> streams;
   if (job.for_launcher()) TRY(streams.emplace().Open());
-  Recorder recorder(job.scratch(), job.for_launcher());
+  // The launcher applies its caller's umask to the modes that the command asks for.
+  if (job.needs_redirects()) umask(0);
+  records::RunnerJob traced = job;
+  Recorder recorder(job.scratch(), job.for_launcher(), AddSharedLog(traced));
   recorder.Before(Touch::kStat, job.directory());
-  std::optional<Exit> exit = Trace([&] { Exec(job); }, recorder);
+  std::optional<Exit> exit = Trace([&] { Exec(traced); }, recorder);
   if (!exit) exit = TRY(RunPreloaded(job, recorder));
 
   records::RunnerReport report;
@@ -154,8 +182,8 @@ Result<> Run(const std::string& report_path) {
   rusage used{};
   getrusage(RUSAGE_CHILDREN, &used);
   report.set_peak_memory(static_cast<uint64_t>(used.ru_maxrss) << 10);
+  if (streams) streams->Fill(report, recorder);
   recorder.Fill(report);
-  if (streams) streams->Fill(report);
   return WriteFile(report_path, report.SerializeAsString());
 }
 

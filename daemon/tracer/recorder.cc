@@ -24,6 +24,11 @@ records::Use UseOf(Touch touch) {
   }
 }
 
+PlainReason PlainReasonOf(std::string_view reason_to_stop) {
+  if (reason_to_stop == kOpensStream) return PlainReason::kStream;
+  return reason_to_stop == kAddsToFile ? PlainReason::kSideEffect : PlainReason::kUntraced;
+}
+
 // Whether `head`, the start of a file, is that of an ELF program without a dynamic loader.
 bool IsStaticElf(std::string_view head) {
   Elf64_Ehdr file{};
@@ -86,21 +91,81 @@ void Recorder::NoteInterpreter(const std::string& program) {
 }
 // NOLINTEND(misc-no-recursion)
 
-void Recorder::BeforeCallOf(pid_t process, Touch touch, std::string_view path) {
-  const auto [known, is_new] = is_compiler_.try_emplace(process);
+Recorder::Program Recorder::ProgramOf(pid_t process) {
+  const auto [known, is_new] = programs_.try_emplace(process);
+  if (!is_new) return known->second;
   std::error_code ignored;
-  if (is_new)
-    known->second = IsCompilerProper(
-        std::filesystem::read_symlink("/proc/" + std::to_string(process) + "/exe", ignored)
-            .native());
+  const std::string path =
+      std::filesystem::read_symlink("/proc/" + std::to_string(process) + "/exe", ignored);
+  const bool is_tool =
+      IsCompilerDriver(path) || IsProgramNamed(path, {"objcopy", "lto-wrapper", "mold"});
+  return known->second = IsCompilerProper(path) ? Program::kCompilerProper
+                         : is_tool              ? Program::kOtherTool
+                                                : Program::kUnknown;
+}
+
+bool Recorder::ReadSharedLog() {
+  return shared_log_ == nullptr ||
+         shared_log_->Read(shared_log_read_, [&](const LoggedCall& call, std::string_view path) {
+           if (!IsIrrelevant(path, scratch_))
+             Note(call.touch, Absolute(path, "/"), call.identity, /*by_compiler=*/true);
+         });
+}
+
+std::string Recorder::BeforeCallOf(pid_t process, Touch touch, Change change,
+                                   std::string_view path) {
+  const Program program = ProgramOf(process);
+  const bool is_relevant = touch != Touch::kIgnore && !IsIrrelevant(path, scratch_);
+  if (is_relevant && change != Change::kNone && shared_log_ != nullptr) shared_log_->Close();
+  ReadSharedLog();
+  if (for_launcher_ && is_relevant && !path.starts_with("/proc/")) {
+    const std::string clean = Absolute(path, "/");
+    if (std::string stand_in = Redirect(program, touch, change, clean);
+        stopped_ || !stand_in.empty())
+      return stand_in;
+    // The call will change nothing, and its result depends on what is there.
+    if (change != Change::kNone) touch = Touch::kStat;
+    if (program == Program::kUnknown) examined_by_unknown_.insert(clean);
+  }
   const auto has_descriptor = [&](std::string_view number) {
     return access(Absolute(number, "/proc/" + std::to_string(process) + "/fd").c_str(), F_OK) == 0;
   };
   const std::string_view reason =
       for_launcher_ ? ReasonToStop(touch, path, scratch_, has_descriptor) : "";
-  if (reason.empty()) return Before(touch, path, known->second);
-  MarkUntracked(reason);
-  stopped_ = true;
+  if (reason.empty()) {
+    Before(touch, path, program == Program::kCompilerProper);
+  } else {
+    MarkUntracked(std::string(reason) + ": " + std::string(path), PlainReasonOf(reason));
+  }
+  return "";
+}
+
+std::string Recorder::Redirect(Program program, Touch touch, Change change,
+                               const std::string& path) {
+  const Result<std::string> stand_in = redirects_.Route(path, change);
+  if (!stand_in) {
+    const PlainCause cause = PlainCause::Of(stand_in.error().message);
+    MarkUntracked(cause.detail, cause.reason);
+  } else if (touch == Touch::kList && redirects_.HasClaimIn(path)) {
+    MarkUntracked("it lists " + path + ", where it writes", PlainReason::kSideEffect);
+  } else if (!stand_in->empty() && touch == Touch::kRun) {
+    MarkUntracked("it runs " + path + ", which it wrote", PlainReason::kSideEffect);
+  } else if (!stand_in->empty() && change == Change::kSetMode && program == Program::kUnknown) {
+    // The launcher applies its caller's umask to each mode, as a linker does and chmod does not.
+    MarkUntracked("it sets the mode of " + path, PlainReason::kSideEffect);
+  }
+  return stand_in.value_or("");
+}
+
+bool Recorder::MayMove(const std::string& path) {
+  if (!for_launcher_) return true;
+  const std::string stand_in = redirects_.Route(Absolute(path, "/"), Change::kNone).value_or("");
+  struct stat info{};
+  const bool exists = lstat((stand_in.empty() ? path : stand_in).c_str(), &info) == 0;
+  if (exists && S_ISREG(info.st_mode) && (!stand_in.empty() || IsWithin(path, scratch_)))
+    return true;
+  MarkUntracked("it moves or links " + path + ", which it did not write", PlainReason::kSideEffect);
+  return false;
 }
 
 void Recorder::Replay(std::string_view log) {
@@ -116,8 +181,7 @@ void Recorder::Replay(std::string_view log) {
     if (call.touch == Touch::kExecs) {
       unannounced += call.identity.size > 0 ? 1 : -1;
     } else if (call.touch == Touch::kUntracked || call.touch == Touch::kStopped) {
-      stopped_ = stopped_ || call.touch == Touch::kStopped;
-      MarkUntracked(text);
+      MarkUntracked(text, PlainReasonOf(text));
     } else if (const std::string path = Absolute(text, "/"); !written_.contains(path)) {
       Note(call.touch, path, call.identity, call.by_compiler != 0);
     }
@@ -129,13 +193,28 @@ void Recorder::Replay(std::string_view log) {
   }
 }
 
-void Recorder::MarkUntracked(std::string_view reason) {
-  if (untracked_.empty()) untracked_ = reason;
+void Recorder::MarkUntracked(std::string_view detail, PlainReason reason) {
+  stopped_ = for_launcher_;
+  if (!untracked_.empty()) return;
+  untracked_ = detail;
+  plain_reason_ = reason;
 }
 
-void Recorder::Fill(records::RunnerReport& report) const {
+void Recorder::Fill(records::RunnerReport& report) {
+  if (!ReadSharedLog()) MarkUntracked("one of its programs was killed during a file call");
+  std::set<std::string> examined_outputs;
   for (const auto& [input, identity] : inputs_) {
     const auto& [path, use] = input;
+    if (redirects_.IsClaimed(path)) {
+      if (use == records::USE_READ && identity.is_file())
+        MarkUntracked("it read and then changed " + path, PlainReason::kSideEffect);
+      examined_outputs.insert(path);
+      // Compilers and linkers look at an earlier output only to replace it. A script may decide by
+      // what it finds, and so may a driver that cleans up after a failure.
+      if (use != records::USE_READ && report.exit_code() == 0 &&
+          !examined_by_unknown_.contains(path))
+        continue;
+    }
     if (use == records::USE_STAT && inputs_.contains({path, records::USE_READ})) continue;
     records::Access& access = *report.add_accesses();
     access.set_path(path);
@@ -150,7 +229,9 @@ void Recorder::Fill(records::RunnerReport& report) const {
       if (access(path.c_str(), F_OK) == 0) report.set_wrote(path);
     }
   }
+  redirects_.Fill(report, examined_outputs);
   report.set_stopped(stopped_);
+  report.set_plain_reason(static_cast<uint32_t>(plain_reason_));
   report.set_changed(changed_);
   report.set_untracked(untracked_);
 }

@@ -158,8 +158,9 @@ void CompilerCall(std::string_view text) {
   for (const char* compiler : {"/bin/g++", "/bin/nvcc"}) {
     Strings argv = {compiler};
     Append(argv, Split(text, "\n"));
-    if (const auto call = ParseInvocation(argv)) {
+    if (const auto call = ParseInvocation(argv, [&](auto&) { return std::string(text); })) {
       const Action action = PlanInvocation(*call, {.tool = Action::Tool::kGcc, .directory = "/"});
+      if (action.as_given) continue;
       PlanHeader(Tuned(action, 2, kUsefulMemory),
                  [](auto&) { return "#include <torch/extension.h>"; });
     }

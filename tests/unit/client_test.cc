@@ -67,6 +67,7 @@ TEST(DropIn, CarriesKnownSettingsOnlyAndKeepsPythonpath) {
               ElementsAre(Pair("FLASHINFER_CXX_LAUNCHER", "/p/libexec/opkiln-cc"),
                           Pair("FLASHINFER_NVCC_LAUNCHER", "/p/libexec/opkiln-cc"),
                           Pair("FLASHINFER_WORKSPACE_BASE", home / "flashinfer"),
+                          Pair("OPKILN_FLASHINFER_WORKSPACE", home / "flashinfer"),
                           Pair("OPKILN_HOME", home.path()), Pair("PYTHONPATH", "/p/_hook:/mine"),
                           Pair("PYTHON_OPKILN_HOME", home.path())));
   EXPECT_FALSE(DropInVariables(Package("/p"), Config(set)).contains("PYTHONPATH"));

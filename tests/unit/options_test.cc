@@ -1,5 +1,6 @@
 #include "daemon/toolchain/options.h"
 
+#include "common/base/plain_reason.h"
 #include "daemon/toolchain/debug_info.h"
 #include "daemon/toolchain/invocation.h"
 #include "daemon/toolchain/nvcc_quoting.h"
@@ -66,7 +67,7 @@ TEST(Traits, TheLongestMatchingNameDecides) {
 }
 
 TEST(Traits, ANameWithoutAStarMatchesOnlyItself) {
-  EXPECT_EQ(With(Trait::kMakesNoObject, "-E -EB -M -MD -v -vec -S @flags"), "-E -M -v -S @flags");
+  EXPECT_EQ(With(Trait::kMakesNoObject, "-E -EB -M -MD -v -vec -S @flags"), "-E -M -S @flags");
   EXPECT_EQ(Recognize("-t4", Dialect::kNvcc).meaning, Meaning::kThreads);
   EXPECT_EQ(Recognize("-time", Dialect::kNvcc).meaning, Meaning::kUnknown);
 }
@@ -104,14 +105,47 @@ TEST(Invocation, SeparatesTheModeAndTheOutputsFromTheOptions) {
               ElementsAre("k.cu", "out/k.o", "deps"));
 }
 
-TEST(Invocation, IsRefusedUnlessItCompilesOneSourceToAnObject) {
-  for (const char* flags : {"-E", "--coverage", "-oa.o", "@flags", "-x c++", "-xc++"}) {
-    EXPECT_THAT(ErrorOf(ParseInvocation(Words(std::string("/b/cc -c a.c ") + flags))),
-                HasSubstr("not cached: it has"))
-        << flags;
+Invocation CallOf(const std::string& command, const std::string& response_file = "") {
+  return Must(ParseInvocation(Words(command), [&](const std::string&) { return response_file; }));
+}
+
+TEST(Invocation, RunsAsGivenUnlessItCompilesOneSourceToOneOutput) {
+  for (const char* rest : {"-E -o a.i", "-S", "--coverage", "-oa.o", "@flags", "-x c++", "-xc++",
+                           "b.c", "b.o", "-gsplit-dwarf", "-MF d"}) {
+    const std::string command = std::string("/b/cc -c a.c ") + rest;
+    const Action action = PlanInvocation(CallOf(command), {.directory = "/"});
+    EXPECT_TRUE(action.as_given) << rest;
+    EXPECT_EQ(action.CommandLine(), command);
   }
-  EXPECT_FALSE(ParseInvocation(Words("/b/cc -xc++-header -c a.cc")));
-  EXPECT_TRUE(ParseInvocation(Words("/b/cc -xc++ -c a.c -xHost")));
+  EXPECT_TRUE(CallOf("/b/cc -xc++-header -c a.cc").as_given);
+  EXPECT_TRUE(CallOf("/b/nvcc -c k.cu -optf flags", "--keep").as_given);
+  EXPECT_FALSE(CallOf("/b/nvcc -c k.cu -optf flags", "-Ia").as_given);
+  EXPECT_FALSE(CallOf("/b/cc -xc++ -c a.c -xHost").as_given);
+  EXPECT_EQ(PlanInvocation(CallOf("/b/nvcc k.cu --cubin -o k"), {.directory = "/"}).CommandLine(),
+            "/b/nvcc -cubin k.cu -o object.cubin");
+}
+
+TEST(Invocation, IsALinkIfItHasNoSource) {
+  const Invocation link =
+      CallOf("/b/cc a.o @more libc.so.6 -lm -o out/x", "'b c.o' @more lib\\ d.a");
+  EXPECT_THAT(link.objects, ElementsAre("a.o", "b c.o", "lib d.a"));
+  EXPECT_EQ(PlanInvocation(link, {.directory = "/"}).label, "linking x");
+  EXPECT_EQ(CallOf("/b/cc -unknown value a.c b.o").source, "a.c");
+  EXPECT_EQ(CallOf("/b/ld -m elf_x86_64 a.o").source, "");
+}
+
+TEST(Invocation, NamesTheReasonToRunPlainly) {
+  for (const auto& [rest, reason] :
+       std::map<std::string, std::string>{{"--version", "no-output"},
+                                          {"-dumpversion", "no-output"},
+                                          {"-E a.c", "no-output"},
+                                          {"-c a.c -o /dev/null", "no-output"},
+                                          {"-v a.c", "no-output"},
+                                          {"-c -x c -", "stream"},
+                                          {"-c a.c -o", "arguments"}}) {
+    EXPECT_EQ(PlainCause::Of(ErrorOf(ParseInvocation(Words("/b/cc " + rest)))).name(), reason)
+        << rest;
+  }
 }
 
 TEST(Tuning, AddsNoFlagThatALauncherCallWouldRecord) {

@@ -58,12 +58,6 @@ TEST(Invocation, FindsTheOutputsAsTheCompilerWould) {
   EXPECT_EQ(Must(ParseInvocation(Words("/bin/nvcc -MD -MF=deps --output-file=x.o -c a.cu")))
                 .dependency_output,
             "deps");
-  for (const char* rest : {"-c a.cpp -o /dev/null", "-c -", "-E a.cpp", "-c a.cpp -x c",
-                           "-c a.cpp -oa.o", "-c a.h", "a.cpp"}) {
-    EXPECT_THAT(ErrorOf(ParseInvocation(Words(std::string("/bin/g++ ") + rest))),
-                HasSubstr("not cached"))
-        << rest;
-  }
 }
 
 }  // namespace

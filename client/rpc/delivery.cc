@@ -1,0 +1,75 @@
+#include "client/rpc/delivery.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "client/rpc/wire.h"
+#include "common/base/fd.h"
+
+namespace opkiln {
+namespace {
+
+// Compilers differ in what they do to a link, a pipe or a device, and refuse to replace a source.
+Result<> CheckPlace(const std::string& path, const std::string& source) {
+  struct stat info{};
+  if (lstat(path.c_str(), &info) != 0) return {};
+  if (!S_ISREG(info.st_mode)) return Fail(Code::kInvalid, path + " is not a regular file");
+  std::error_code ignored;
+  if (std::filesystem::equivalent(source, path, ignored))
+    return Fail(Code::kInvalid, path + " is also the source");
+  return {};
+}
+
+// Adds the execute bits that the umask allows, as a linker does to a file that it did not create.
+void MakeExecutable(const Fd& file, mode_t mode) {
+  const mode_t mask = umask(0);
+  umask(mask);
+  fchmod(file.get(), (mode & 0777) | (0111 & ~mask));
+}
+
+Result<> Write(const OutputFile& output) {
+  const Fd stored(open(output.stored.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat contents{};
+  if (!stored || fstat(stored.get(), &contents) != 0)
+    return FailErrno("cannot open " + output.stored);
+  if (rlimit limit{};
+      getrlimit(RLIMIT_FSIZE, &limit) == 0 && std::cmp_greater(contents.st_size, limit.rlim_cur))
+    return Fail(Code::kInvalid, output.path + " would pass the limit on a file's size");
+
+  struct stat earlier{};
+  const bool exists = lstat(output.path.c_str(), &earlier) == 0;
+  const bool is_kept =
+      exists && (output.arrival == v1::OutputFile::ARRIVAL_IN_PLACE ||
+                 (output.arrival == v1::OutputFile::ARRIVAL_AFTER_REMOVAL && earlier.st_size == 0));
+  if (exists && !is_kept) unlink(output.path.c_str());
+  const Fd file(open(output.path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, output.mode));
+  if (!file) return FailErrno("cannot create " + output.path);
+  if (is_kept && (output.mode & 0100) != 0) MakeExecutable(file, earlier.st_mode);
+  for (off_t sent = 0; sent < contents.st_size;) {
+    if (TEMP_FAILURE_RETRY(sendfile(file.get(), stored.get(), &sent, contents.st_size - sent)) <= 0)
+      return FailErrno("cannot write " + output.path);
+  }
+  // NFS reports a full disk only here.
+  return close(dup(file.get())) == 0 ? Result<>() : FailErrno("cannot write " + output.path);
+}
+
+}  // namespace
+
+Result<> DeliverFiles(const Compiled& compiled) {
+  for (const OutputFile& output : compiled.files) TRY(CheckPlace(output.path, compiled.source));
+  for (const OutputFile& output : compiled.files) {
+    if (output.stored.empty()) {
+      unlink(output.path.c_str());
+    } else {
+      TRY(Write(output));
+    }
+  }
+  return {};
+}
+
+}  // namespace opkiln
