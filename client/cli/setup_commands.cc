@@ -23,7 +23,8 @@ namespace opkiln {
 namespace {
 
 // The OPKILN_* variables that are valid although they are not settings.
-constexpr std::string_view kOtherVariables = "OPKILN_SITE_CONFIG OPKILN_CC_GPUS OPKILN_RUN_MARKER";
+constexpr std::string_view kOtherVariables =
+    "OPKILN_SITE_CONFIG OPKILN_CC_GPUS OPKILN_RUN_MARKER OPKILN_FLASHINFER_WORKSPACE";
 
 void WarnOfMisspeltVariables(const Environment& environment) {
   Strings known;

@@ -81,4 +81,9 @@ def test_the_daemons_scripts_import_nothing_of_the_package(module):
 def test_the_hooks_table_names_functions_that_exist():
     for adapter, function in hooked_functions():
         defined = {node.name for node in TREES[adapter].body if isinstance(node, ast.FunctionDef)}
+        defined |= {
+            ast.unparse(node.targets[0])
+            for node in TREES[adapter].body
+            if isinstance(node, ast.Assign)
+        }
         assert function in defined, adapter
