@@ -16,6 +16,7 @@
 #include "client/rpc/progress_display.h"
 #include "common/base/files.h"
 #include "common/base/process.h"
+#include "common/base/program_names.h"
 #include "common/config/config.h"
 
 namespace opkiln {
@@ -143,7 +144,11 @@ Result<int> RunCommandWithDropIn(const Package& package, const Config& config,
     std::signal(SIGCHLD, on_child);
     sigprocmask(SIG_SETMASK, &before, nullptr);
     for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), /*replace=*/1);
-    const Error error = Become(command);
+    Strings words = command;
+    // The library is not in this process.
+    if (compilers && (IsCompilerDriver(words[0]) || IsLinker(words[0])))
+      words.insert(words.begin(), package.launcher());
+    const Error error = Become(words);
     Say(error.message);
     unlink(marker.c_str());
     _exit(StatusOfUnrunnable(error));

@@ -18,8 +18,12 @@ constexpr bool IsProgramNamed(std::string_view path,
   if (dash != std::string_view::npos && dash + 1 < name.size() && name[dash] == '-')
     name.remove_suffix(name.size() - dash);
   return std::ranges::any_of(names, [&](std::string_view known) {
-    return name.ends_with(known) &&
-           (name.size() == known.size() || name[name.size() - known.size() - 1] == '-');
+    if (!name.ends_with(known)) return false;
+    const std::string_view target(name.data(), name.size() - known.size());
+    // Many other programs have names that end like "-cc".
+    const bool is_target =
+        known.size() > 2 || target.contains("-linux-") || target.contains("-none-");
+    return target.empty() || (target.ends_with('-') && is_target);
   });
 }
 

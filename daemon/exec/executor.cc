@@ -44,6 +44,16 @@ Digest PlaceOf(const Digest& key, const PathMap& paths) {
   return place.Add(key.bytes()).Finish();
 }
 
+// Returns the roots whose folders the action's result is expected to depend on.
+PathMap FixedRoots(const Action& action) {
+  PathMap fixed;
+  for (const auto& [name, root] : action.paths.roots()) {
+    if (action.pinned_roots.contains(name) || action.real_roots.contains(name))
+      fixed.Add(name, root.folder, root.real);
+  }
+  return fixed;
+}
+
 // Tells whether an action's source differs from when this was made. Thread-safe.
 class SourceWatch {
  public:
@@ -85,7 +95,8 @@ struct Executor::Execution {
   Shortcut shortcut;
   std::string folder;
   Digest place;  // The key together with the roots' folders.
-  // The key together with the source's contents, while an execution in other folders may serve.
+  // The key together with the source's contents and the fixed roots, while an execution in other
+  // folders may serve.
   std::optional<Digest> anywhere;
 
   BuildProgress::Step step;
@@ -102,9 +113,10 @@ void Executor::Run(Action action, Requester requester, Done done, Shortcut short
   const Digest key = action.Key();
   const Digest place = PlaceOf(key, action.paths);
   std::optional<Digest> anywhere;
-  if (!action.paths.empty() && action.pinned_roots.empty() && action.real_roots.empty())
-    anywhere =
-        Hasher().Add(key.bytes()).Add(SourceWatch(parts_.inputs, action.source).first()).Finish();
+  if (const PathMap fixed = FixedRoots(action); fixed != action.paths) {
+    const std::string source = SourceWatch(parts_.inputs, action.source).first();
+    anywhere = Hasher().Add(PlaceOf(key, fixed).bytes()).Add(source).Finish();
+  }
   JoinOrLead(std::make_shared<Execution>(
       Execution{std::move(action), key, std::move(requester), std::move(done), std::move(shortcut),
                 parts_.store.scratch_folder() + "/" + ShortHex(place.bytes()), place, anywhere}));

@@ -14,7 +14,7 @@ namespace opkiln {
 namespace {
 
 // Include folders with these names hold libraries whose headers take gigabytes to compile.
-constexpr std::string_view kLargeLibraries = "torch cutlass composable_kernel deep_gemm deep_ep";
+constexpr std::string_view kLargeLibraries = "torch cutlass composable_kernel";
 
 std::string WithExtension(std::string_view path, std::string_view extension) {
   const size_t dot = BaseName(path).rfind('.');
