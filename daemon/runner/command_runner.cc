@@ -42,8 +42,7 @@ Result<ProcessResult> TracingRunner::Run(const Action& action, Scratch scratch,
   job.set_scratch(scratch.folder());
   job.set_preload_library(package_.preload_library());
   // The logging library would keep calls from a library that the caller preloads.
-  if (action.tool != Action::Tool::kOther && !action.is_probe() &&
-      !variables.contains("LD_PRELOAD"))
+  if (!action.is_probe() && !variables.contains("LD_PRELOAD"))
     job.set_logging_library(package_.logging_library());
 
   job.mutable_cpus()->Assign(options.cpus.begin(), options.cpus.end());

@@ -2,9 +2,27 @@
 
 #include <fcntl.h>
 
+#include <vector>
+
 #include "daemon/tracer/shared_log.h"
 
 namespace opkiln {
+namespace {
+
+// A call stops only if all of these hold.
+std::vector<scmp_arg_cmp> ConditionsToStop(const CallShape& shape) {
+  std::vector<scmp_arg_cmp> conditions;
+  // The program has logged a marked call itself.
+  if (shape.folder == 0 && shape.path != CallShape::kNoArg)
+    conditions.push_back({0, SCMP_CMP_NE, kLoggedCallMark, 0});
+  // glibc implements fstat() as a call with AT_EMPTY_PATH, which names no path.
+  if (shape.touch == Touch::kStatAt)
+    conditions.push_back(
+        {static_cast<unsigned>(shape.flags), SCMP_CMP_MASKED_EQ, AT_EMPTY_PATH, 0});
+  return conditions;
+}
+
+}  // namespace
 
 CallFilter MakeCallFilter(uint32_t arch) {
   CallFilter filter(seccomp_init(SCMP_ACT_ALLOW), seccomp_release);
@@ -22,16 +40,10 @@ CallFilter MakeCallFilter(uint32_t arch) {
     // number for a call, such as connect on POWER, which socketcall() also reaches. libseccomp
     // turns those into the right rules.
     if (seccomp_syscall_resolve_name_arch(arch, kSyscalls[row].name) == __NR_SCMP_ERROR) continue;
-    // Two kinds of calls pass. glibc implements fstat() as a kStatAt call with AT_EMPTY_PATH, which
-    // names no path. And a compiler has logged its marked opens itself.
-    const CallShape& shape = kSyscalls[row].shape;
-    const bool may_be_marked = shape.touch == Touch::kOpen && shape.folder == 0;
-    const scmp_arg_cmp stops = may_be_marked ? scmp_arg_cmp{0, SCMP_CMP_NE, kLoggedCallMark, 0}
-                                             : scmp_arg_cmp{static_cast<unsigned>(shape.flags),
-                                                            SCMP_CMP_MASKED_EQ, AT_EMPTY_PATH, 0};
-    if (seccomp_rule_add_array(
-            filter.get(), SCMP_ACT_TRACE(row), seccomp_syscall_resolve_name(kSyscalls[row].name),
-            may_be_marked || shape.touch == Touch::kStatAt ? 1 : 0, &stops) != 0) {
+    const std::vector<scmp_arg_cmp> conditions = ConditionsToStop(kSyscalls[row].shape);
+    if (seccomp_rule_add_array(filter.get(), SCMP_ACT_TRACE(row),
+                               seccomp_syscall_resolve_name(kSyscalls[row].name), conditions.size(),
+                               conditions.data()) != 0) {
       return {nullptr, seccomp_release};
     }
   }

@@ -108,7 +108,7 @@ bool Recorder::ReadSharedLog() {
   return shared_log_ == nullptr ||
          shared_log_->Read(shared_log_read_, [&](const LoggedCall& call, std::string_view path) {
            if (!IsIrrelevant(path, scratch_))
-             Note(call.touch, Absolute(path, "/"), call.identity, /*by_compiler=*/true);
+             Note(call.touch, Absolute(path, "/"), call.identity, call.by_compiler != 0);
          });
 }
 

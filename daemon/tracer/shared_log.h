@@ -1,6 +1,6 @@
 // The memory in which compilers log their own file calls, so that the tracer need not stop them.
 //
-// A stop costs about 15 microseconds, and gcc makes 4,500 such calls for a small C file: it calls
+// A stop costs 20 to 50 microseconds, and gcc makes 4,500 such calls for a small C file: it calls
 // realpath() and open() on each place where a header could be. The library that self_logging.cc
 // builds makes those calls with a mark that the seccomp filter lets pass, and logs them here. Every
 // call without the mark still stops, so nothing is missed where the library is not loaded or
@@ -19,9 +19,9 @@
 
 namespace opkiln {
 
-// The mark is this number as the folder of an openat(). The kernel ignores the folder of an
-// absolute path, and no process has a descriptor that high. A mark in an unused argument would stay
-// in its register, and hide a later call.
+// The mark is this number as the folder of a call such as openat(). The kernel ignores the folder
+// of an absolute path, and no process has a descriptor that high. A mark in an unused argument
+// would stay in its register, and hide a later call.
 inline constexpr int kLoggedCallMark = 0x7ffffabc;
 
 // Holds the path of the file that compilers map.
@@ -36,7 +36,7 @@ class SharedLog {
   void Close() { is_closed_ = true; }
 
   // Returns false if the log is full.
-  bool Add(Touch touch, std::string_view path, const FileIdentity& identity) {
+  bool Add(Touch touch, std::string_view path, const FileIdentity& identity, bool by_compiler) {
     const size_t size = SizeOf(path.size());
     uint64_t at = reserved_;
     do {
@@ -45,6 +45,7 @@ class SharedLog {
     LoggedCall& call = CallAt(at);
     call.identity = identity;
     call.touch = touch;
+    call.by_compiler = by_compiler ? 1 : 0;
     std::memcpy(&bytes_[at + sizeof(call)], path.data(), path.size());
     std::atomic_ref(call.path_size).store(path.size());
     return true;
