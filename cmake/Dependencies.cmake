@@ -49,3 +49,10 @@ else()
   find_library(PROTOBUF_ARCHIVE NAMES libprotobuf.a protobuf REQUIRED)
   target_link_libraries(opkiln_self_contained INTERFACE ${PROTOBUF_ARCHIVE} ZLIB::ZLIB opkiln_own_runtime)
 endif()
+
+# A build starts some programs once for each command. At a fixed address they need no relocations,
+# and touch fewer pages.
+add_library(opkiln_quick_start INTERFACE)
+if(NOT OPKILN_SANITIZE)
+  target_link_options(opkiln_quick_start INTERFACE -no-pie)
+endif()

@@ -56,7 +56,7 @@ add_executable(opkilnd server/main.cc)
 # Debian's libstdc++ is older than GCC 16's, so the daemon links it statically. The wheel carries a shared copy instead.
 target_link_libraries(opkilnd PRIVATE daemon_server $<$<NOT:$<BOOL:${OPKILN_BUNDLED_RUNTIME}>>:opkiln_own_runtime>)
 add_executable(opkiln-runner tracer/main.cc)
-target_link_libraries(opkiln-runner PRIVATE daemon_tracer opkiln_self_contained)
+target_link_libraries(opkiln-runner PRIVATE daemon_tracer opkiln_self_contained opkiln_quick_start)
 add_executable(opkiln-gpus gpus/main.cc)
 target_link_libraries(opkiln-gpus PRIVATE daemon_gpus opkiln_self_contained)
 

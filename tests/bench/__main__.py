@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from tests.bench import (
+    builds,
     cold,
     drop_in,
     history,
@@ -34,6 +35,7 @@ SECTIONS = {
     "cold-async-io": cold.async_io,
     "cold-cuda": cold.cuda_op,
     "cold-public": cold.public_ops,
+    "builds": builds.measure,
     "drop-in": drop_in.measure,
     "history": history.measure,
     "sharing": sharing.measure,

@@ -200,5 +200,5 @@ def plain_op(folder):
     for side, seconds in ours:
         added = (seconds - plain) * 1e3
         print(
-            f"No torch headers, with {side}: adds {added:.0f} ms to {plain * 1e3:.0f} ms ({verdict(added < 30)} 30 ms)"
+            f"No torch headers, with {side}: adds {added:.0f} ms to {plain * 1e3:.0f} ms ({verdict(added < 20)} 20 ms)"
         )
