@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 4.4)
-project(opkiln VERSION 0.5.0 LANGUAGES C CXX)
+project(opkiln VERSION 0.6.0 LANGUAGES C CXX)
 
 # clang serves the sanitizers and the fuzzers, with GCC's C++ library.
 include(CheckCXXSourceCompiles)

@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.bench.timing import PEERS, new_node, show, verdict
 from tests.harness import run
 
-WARM_ROUNDS = 9
+ROUNDS = {"cold": 3, "warm": 9}
 
 
 def libuv(folder):
@@ -35,7 +35,7 @@ def busy_seconds():
     return (user + nice + system) / 100
 
 
-def compare(name, project, cold_rounds, folder):
+def compare(name, project, folder):
     with new_node(folder) as node:
         node.env["CCACHE_DIR"] = folder / "ccache"
         node.env["SCCACHE_DIR"] = folder / "sccache"
@@ -70,7 +70,7 @@ def compare(name, project, cold_rounds, folder):
 
         def measure(state, names):
             samples = {side: [] for side in names}
-            for _ in range(cold_rounds if state == "cold" else WARM_ROUNDS):
+            for _ in range(ROUNDS[state]):
                 if state == "cold":
                     empty_stores()
                 for side in names:
@@ -91,6 +91,6 @@ def compare(name, project, cold_rounds, folder):
 
 
 def measure(folder):
-    for name, prepare, rounds in (("libuv", libuv, 3), ("GoogleTest's samples", googletest, 1)):
+    for name, prepare in (("libuv", libuv), ("GoogleTest's samples", googletest)):
         (own := folder / prepare.__name__).mkdir()
-        compare(name, prepare(own), rounds, own)
+        compare(name, prepare(own), own)

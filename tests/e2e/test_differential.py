@@ -6,15 +6,15 @@ leave the same files, print the same, and end with the same status.
 
 import os
 import random
-import shutil
 
 import pytest
 
+from tests.e2e.differential import differences, observe
 from tests.e2e.test_headers import INCLUDE, TORCH, without_wrapper
-from tests.harness import run, script, wait_for, write
+from tests.harness import script, wait_for, write
 
 SEEDS = int(os.environ.get("OPKILN_TEST_SEEDS", "6"))
-CALLS = 16
+CALLS = 24
 
 BODY = """#include "own.h"
 #ifndef VALUE
@@ -53,7 +53,7 @@ FLAGS = [
     ["-MD", "-MT", "target"],
     ["-H"],
 ]
-# Each of these makes the call run plainly, so they are drawn less often.
+# Each of these writes or prints more than usual, so they are drawn less often.
 RARE_FLAGS = {
     "g++": [["-fopt-info-all=notes.txt"], ["-fstack-usage"], ["-aux-info", "aux"], ["-Wa,-al"]],
     "clang++": [
@@ -62,6 +62,25 @@ RARE_FLAGS = {
         ["--serialize-diagnostics", "d"],
     ],
 }
+FILES = {
+    "src/own.h": "#include <stddef.h>\n#ifndef OWN\n#define OWN 1\n#endif\n",
+    "src/b.cpp": "int other(int unused) { return 2; }\n",
+    "more/stddef.h": "#define OWN 2\n",
+    "rest": "-c 'src/a.cpp'\n",
+}
+# What a call makes of its source. The first is drawn half of the time.
+MODES = [
+    "-c src/a.cpp",
+    "@rest",
+    "-S src/a.cpp",
+    "-E src/a.cpp",
+    "-c src/a.cpp src/b.cpp",
+    "-c src/a.cpp -g -gsplit-dwarf",
+    "-c src/a.cpp --coverage -frandom-seed=1",
+    "-c src/a.cpp -save-temps",
+    "-shared -fPIC src/a.cpp src/b.cpp",
+    "-shared -fPIC src/a.cpp -Wl,-Map=out/map",
+]
 VARIABLES = [
     {"SITE_FLAGS": "-DVALUE=2"},
     {"SITE_FLAGS": "-DVALUE=3 -g"},
@@ -101,24 +120,13 @@ def draw(rng, tmp):
     source = rng.choice(["", INCLUDE]) + BODY + rng.choice(ENDINGS)
     output = rng.choice([[], ["-o", "out/a b.o"]])
     words = [word for flag in flags for word in flag]
-    return source, [*compiler, f"-isystem{tmp}/torch", *words, "-c", "src/a.cpp", *output], env
+    mode = (MODES[0] if rng.random() < 0.5 else rng.choice(MODES)).split()
+    return source, [*compiler, f"-isystem{tmp}/torch", *words, *mode, *output], env
 
 
-def observe(node, folder, source, command, env, earlier_outputs):
-    shutil.rmtree(folder, ignore_errors=True)
-    write(folder / "src/a.cpp", source)
-    write(folder / "src/own.h", "#include <stddef.h>\n#ifndef OWN\n#define OWN 1\n#endif\n")
-    write(folder / "more/stddef.h", "#define OWN 2\n")
-    (folder / "out").mkdir()
-    for name in ("a.o", "a.d", "out/a b.o", "out/a b.d", "out/deps") if earlier_outputs else ():
-        write(folder / name, "from an earlier call\n", 0o640)
-    done = run(*command, cwd=folder, env=node.environment(env), check=False)
-    files = {
-        str(path.relative_to(folder)): (path.read_bytes(), path.stat().st_mode)
-        for path in folder.rglob("*")
-        if path.is_file()
-    }
-    return {"status": done.returncode, "out": done.stdout, "errors": done.stderr, **files}
+def observe_call(node, folder, source, command, env, earlier_outputs):
+    earlier = ("a.o", "a.d", "out/a b.o", "out/a b.d", "out/deps") if earlier_outputs else ()
+    return observe(folder, {**FILES, "src/a.cpp": source}, command, node.environment(env), earlier)
 
 
 @pytest.mark.parametrize(
@@ -134,12 +142,12 @@ def test_the_launcher_does_what_the_compiler_does(node, tmp, seed):
         earlier_outputs = rng.random() < 0.5
         if source.startswith(INCLUDE):
             # Another source with the same flags, after which the precompiled header is made.
-            observe(node, folder, INCLUDE, launcher + command, env, False)
+            observe_call(node, folder, INCLUDE, launcher + command, env, False)
             wait_for(lambda: not node.status()["background"], "the precompiled header")
-        plain = observe(node, folder, source, command, env, earlier_outputs)
+        plain = observe_call(node, folder, source, command, env, earlier_outputs)
         for attempt in ("miss", "hit"):
-            served = observe(node, folder, source, launcher + command, env, earlier_outputs)
-            assert served == plain, (attempt, command, env, source)
+            served = observe_call(node, folder, source, launcher + command, env, earlier_outputs)
+            assert not differences(served, plain), (attempt, command, env, source)
     # Otherwise running everything plainly would pass.
     status = node.status()
     assert status["hits"] >= CALLS // 4
