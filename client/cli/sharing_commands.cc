@@ -29,6 +29,16 @@ Result<int> PrintTransferred(const v1::Result& result, bool json) {
   return 0;
 }
 
+// Whether the word is a name from `opkiln list`, and not an op that has to be built first.
+bool NamesStoredResults(const Package& package, const std::string& word) {
+  std::error_code ignored;
+  const bool is_op_file = std::filesystem::is_regular_file(word, ignored) &&
+                          !MatchesAny("*.c *.cc *.cpp *.cxx *.cu *.hip *.o *.so", word);
+  return !is_op_file && !word.ends_with(".toml") && !word.starts_with('/') &&
+         !word.starts_with('.') && !word.substr(0, word.find('/')).contains(':') &&
+         !std::filesystem::exists(package.LocateOp(word) + "/op.toml", ignored);
+}
+
 }  // namespace
 
 Result<int> ExportCommand(const Client& client, const BuildOptions& options, const std::string& job,
@@ -41,18 +51,7 @@ Result<int> ExportCommand(const Client& client, const BuildOptions& options, con
   BuildOptions to_build = options;
   to_build.ops.clear();
   for (const std::string& op : options.ops) {
-    std::error_code ignored;
-    const std::string path = client.package().LocateOp(op);
-    const bool is_name = op.find_first_of("/:.") == std::string::npos &&
-                         !std::filesystem::exists(path + "/op.toml", ignored);
-    const bool is_entry =
-        MatchesAny(
-            "triton/ triton-tuning/ inductor-graph/ inductor-autograd/ inductor-tuning/ "
-            "file-digest/",
-            GroupOf(op)) &&
-        !std::filesystem::is_regular_file(op, ignored) &&
-        !std::filesystem::exists(op + "/op.toml", ignored);
-    is_name || is_entry ? request.add_names(op) : to_build.ops.push_back(op);
+    NamesStoredResults(client.package(), op) ? request.add_names(op) : to_build.ops.push_back(op);
   }
   if (TRY(BuildEach(client, to_build,
                     [&](const Answer& answer) { request.add_keys(answer.key); })) != 0)

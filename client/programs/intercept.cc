@@ -15,6 +15,7 @@
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <cstdint>
 #include <cstdlib>
 #include <cstring>
 #include <string_view>
@@ -25,9 +26,10 @@ namespace opkiln {
 namespace {
 
 using Arguments = char* const*;
+using PathBuffer = std::array<char, PATH_MAX>;
 
 // The launcher lies beside this library.
-std::array<char, PATH_MAX> launcher;
+PathBuffer launcher;
 
 __attribute__((constructor)) void FindLauncher() {
   constexpr std::string_view kName = "opkiln-cc";
@@ -44,60 +46,75 @@ const char* NameOf(const char* path) {
   return slash == nullptr ? path : slash + 1;
 }
 
-// Whether execvp() would find a program of that name.
-bool IsOnPath(std::string_view name) {
+// Finds the program as execvp() does, and returns whether there is one.
+bool FindOnPath(std::string_view name, PathBuffer& path) {
   for (const char* rest = getenv("PATH"); rest != nullptr && *rest != '\0';) {
     const size_t size = std::strcspn(rest, ":");
-    std::array<char, PATH_MAX> path{};
-    if (size + name.size() + 1 >= path.size()) return false;
-    std::ranges::copy(name, std::fill_n(std::copy_n(rest, size, path.begin()), 1, '/'));
+    if (size == 0 || size + name.size() + 1 >= path.size()) return false;
+    *std::ranges::copy(name, std::fill_n(std::copy_n(rest, size, path.begin()), 1, '/')).out = '\0';
     if (access(path.data(), X_OK) == 0) return true;
     rest += size + (rest[size] == ':' ? 1 : 0);
   }
   return false;
 }
 
-// A call that would fail is left alone, since its caller may then try the next folder on PATH.
-bool IsForLauncher(const char* program, Arguments argv, bool searches) {
+// Returns the path of the compiler that the call would start, or null for any other call. One that
+// would fail is left alone too, since its caller may then try the next folder on PATH.
+const char* CompilerOf(const char* program, Arguments argv, bool searches, PathBuffer& found) {
   if (launcher[0] == '\0' || argv == nullptr || argv[0] == nullptr ||
       !(IsCompilerDriver(program) || IsLinker(program)) ||
       std::strcmp(NameOf(program), NameOf(argv[0])) != 0)
-    return false;
-  return NameOf(program) == program ? searches && IsOnPath(program) : access(program, X_OK) == 0;
+    return nullptr;
+  if (NameOf(program) != program) return access(program, X_OK) == 0 ? program : nullptr;
+  return searches && FindOnPath(program, found) ? found.data() : nullptr;
 }
 
 // Returns `start(program, argv)`, with the launcher ahead of a compiler.
 int Intercept(const char* program, Arguments argv, bool searches, const auto& start) {
-  if (!IsForLauncher(program, argv, searches)) return start(program, argv);
+  PathBuffer found;
+  const char* compiler = CompilerOf(program, argv, searches, found);
+  if (compiler == nullptr) return start(program, argv);
   size_t count = 0;
   while (argv[count] != nullptr) ++count;
   auto* with_launcher = static_cast<const char**>(alloca((count + 2) * sizeof(char*)));
   with_launcher[0] = launcher.data();
-  with_launcher[1] = program;
+  with_launcher[1] = compiler;
   std::copy_n(argv + 1, count, with_launcher + 2);
   return start(launcher.data(), const_cast<Arguments>(with_launcher));
-}
-
-template <typename Function>
-Function* Next(const char* name) {
-  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
-}
-
-int Exec(const char* name, const char* program, Arguments argv, Arguments variables,
-         bool searches) {
-  return Intercept(program, argv, searches, [&](const char* path, Arguments words) {
-    return Next<int(const char*, Arguments, Arguments)>(name)(path, words, variables);
-  });
 }
 
 using Actions = const posix_spawn_file_actions_t*;
 using Attributes = const posix_spawnattr_t*;
 
-int Spawn(const char* name, pid_t* pid, const char* program, Actions actions, Attributes attributes,
-          Arguments argv, Arguments variables, bool searches) {
+// Returns the C library's function. They are looked up when this library is loaded, since dlsym()
+// takes a lock, but the constructor of another library may need one sooner.
+enum class Original : uint8_t { kExecve, kExecvpe, kSpawn, kSpawnp };
+void* Find(Original function) {
+  constexpr std::array kNames = {"execve", "execvpe", "posix_spawn", "posix_spawnp"};
+  static std::array<void*, kNames.size()> found;
+  const auto number = static_cast<size_t>(function);
+  if (found[number] == nullptr) found[number] = dlsym(RTLD_NEXT, kNames[number]);
+  return found[number];
+}
+
+__attribute__((constructor)) void FindOriginals() {
+  using enum Original;
+  for (const Original function : {kExecve, kExecvpe, kSpawn, kSpawnp}) Find(function);
+}
+
+int Exec(const char* program, Arguments argv, Arguments variables, bool searches) {
+  auto* exec =
+      reinterpret_cast<decltype(&execve)>(Find(searches ? Original::kExecvpe : Original::kExecve));
+  return Intercept(program, argv, searches,
+                   [&](const char* path, Arguments words) { return exec(path, words, variables); });
+}
+
+int Spawn(pid_t* pid, const char* program, Actions actions, Attributes attributes, Arguments argv,
+          Arguments variables, bool searches) {
+  auto* spawn = reinterpret_cast<decltype(&posix_spawn)>(
+      Find(searches ? Original::kSpawnp : Original::kSpawn));
   return Intercept(program, argv, searches, [&](const char* path, Arguments words) {
-    return Next<int(pid_t*, const char*, Actions, Attributes, Arguments, Arguments)>(name)(
-        pid, path, actions, attributes, words, variables);
+    return spawn(pid, path, actions, attributes, words, variables);
   });
 }
 
@@ -119,25 +136,25 @@ const char* SanitizerOptions() __asm__("__asan_default_options");
 #pragma GCC visibility pop
 
 int InterceptExecv(const char* program, Arguments argv) {
-  return Exec("execve", program, argv, environ, /*searches=*/false);
+  return Exec(program, argv, environ, /*searches=*/false);
 }
 int InterceptExecve(const char* program, Arguments argv, Arguments variables) {
-  return Exec("execve", program, argv, variables, /*searches=*/false);
+  return Exec(program, argv, variables, /*searches=*/false);
 }
 int InterceptExecvp(const char* program, Arguments argv) {
-  return Exec("execvpe", program, argv, environ, /*searches=*/true);
+  return Exec(program, argv, environ, /*searches=*/true);
 }
 int InterceptExecvpe(const char* program, Arguments argv, Arguments variables) {
-  return Exec("execvpe", program, argv, variables, /*searches=*/true);
+  return Exec(program, argv, variables, /*searches=*/true);
 }
 int InterceptSpawn(pid_t* pid, const char* program, Actions actions, Attributes attributes,
                    Arguments argv, Arguments variables) {
-  return Spawn("posix_spawn", pid, program, actions, attributes, argv, variables,
+  return Spawn(pid, program, actions, attributes, argv, variables,
                /*searches=*/false);
 }
 int InterceptSpawnp(pid_t* pid, const char* program, Actions actions, Attributes attributes,
                     Arguments argv, Arguments variables) {
-  return Spawn("posix_spawnp", pid, program, actions, attributes, argv, variables,
+  return Spawn(pid, program, actions, attributes, argv, variables,
                /*searches=*/true);
 }
 

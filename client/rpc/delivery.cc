@@ -10,6 +10,7 @@
 
 #include "client/rpc/wire.h"
 #include "common/base/fd.h"
+#include "common/base/text.h"
 
 namespace opkiln {
 namespace {
@@ -32,6 +33,14 @@ void MakeExecutable(const Fd& file, mode_t mode) {
   fchmod(file.get(), (mode & 0777) | (0111 & ~mask));
 }
 
+bool Copy(const Fd& from, off_t size, const Fd& to) {
+  for (off_t sent = 0; sent < size;) {
+    if (TEMP_FAILURE_RETRY(sendfile(to.get(), from.get(), &sent, size - sent)) <= 0) return false;
+  }
+  // NFS reports a full disk only when a descriptor is closed.
+  return close(dup(to.get())) == 0;
+}
+
 Result<> Write(const OutputFile& output) {
   const Fd stored(open(output.stored.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat contents{};
@@ -46,16 +55,18 @@ Result<> Write(const OutputFile& output) {
   const bool is_kept =
       exists && (output.arrival == v1::OutputFile::ARRIVAL_IN_PLACE ||
                  (output.arrival == v1::OutputFile::ARRIVAL_AFTER_REMOVAL && earlier.st_size == 0));
-  if (exists && !is_kept) unlink(output.path.c_str());
-  const Fd file(open(output.path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, output.mode));
+  // A new file appears whole or not at all.
+  const std::string path =
+      is_kept ? output.path : output.path + ".opkiln-" + RandomHex().substr(0, 8);
+  const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, output.mode));
   if (!file) return FailErrno("cannot create " + output.path);
   if (is_kept && (output.mode & 0100) != 0) MakeExecutable(file, earlier.st_mode);
-  for (off_t sent = 0; sent < contents.st_size;) {
-    if (TEMP_FAILURE_RETRY(sendfile(file.get(), stored.get(), &sent, contents.st_size - sent)) <= 0)
-      return FailErrno("cannot write " + output.path);
-  }
-  // NFS reports a full disk only here.
-  return close(dup(file.get())) == 0 ? Result<>() : FailErrno("cannot write " + output.path);
+  if (Copy(stored, contents.st_size, file) &&
+      (is_kept || rename(path.c_str(), output.path.c_str()) == 0))
+    return {};
+  const std::unexpected<Error> error = FailErrno("cannot write " + output.path);
+  if (!is_kept) unlink(path.c_str());
+  return error;
 }
 
 }  // namespace

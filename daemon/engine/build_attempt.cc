@@ -165,6 +165,8 @@ class Attempt : public std::enable_shared_from_this<Attempt> {
     response.library = all.output();
     response.seconds = all.seconds();
     if (untracked.empty()) return Keep(std::move(all), fs, response);
+    // The launcher prints only what the compiler does.
+    if (request_->message.has_invocation()) return;
     response.result->add_notes(ValidUtf8(
         response.op +
         " is not kept and will be built again, because the compiler's inputs cannot be followed: " +

@@ -1,5 +1,6 @@
 #include "daemon/exec/harvest.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -77,6 +78,15 @@ std::string WhatTheRewriteChanged(const Action& action, const ProcessResult& pro
              : "";
 }
 
+// Whether the file is one of clang's precompiled headers or modules. Those record when their inputs
+// were modified, which no manifest does, and clang refuses them after a touch.
+bool IsOfClangsAst(const std::string& path) {
+  std::array<char, 4> magic{};
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  return file && read(file.get(), magic.data(), magic.size()) == 4 &&
+         magic == std::array{'C', 'P', 'C', 'H'};
+}
+
 // Fails if a launcher call did something that replaying its run would not reproduce.
 Result<> CheckReplayable(const Action& action, const ProcessResult& process,
                          const Secrets& secrets) {
@@ -91,6 +101,14 @@ Result<> CheckReplayable(const Action& action, const ProcessResult& process,
     return RunsPlainly(PlainReason::kMessages, "it prints a secret");
   if (printed.contains(kStandInPrefix))
     return RunsPlainly(PlainReason::kMessages, "it prints the real path of an output");
+  for (const records::WrittenFile& written : report.written()) {
+    if (!written.effect().removed() &&
+        IsOfClangsAst(Absolute(written.stand_in(), process.scratch.folder())))
+      return RunsPlainly(PlainReason::kUntraced,
+                         written.effect().path() + " holds the times of its inputs");
+  }
+  if (!action.as_given && IsOfClangsAst(Absolute(action.main_output(), process.scratch.folder())))
+    return RunsPlainly(PlainReason::kUntraced, "its output holds the times of its inputs");
   const auto is_removal = [](const auto& written) { return written.effect().removed(); };
   if (action.as_given && report.exit_code() == 0 &&
       std::ranges::all_of(report.written(), is_removal))

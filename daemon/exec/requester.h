@@ -21,8 +21,9 @@ struct Requester {
   Time since;  // The result must be true of the files at some time after this.
   std::shared_ptr<BuildProgress> progress;
   Limits limits;
-  v1::Sharing sharing;                   // Its tier, and the keys that it trusts.
-  std::optional<v1::Terminal> terminal;  // Of a launcher call that prints to one.
+  v1::Sharing sharing;  // Its tier, and the keys that it trusts.
+  // This is set if the standard error of a launcher call is a terminal.
+  std::optional<v1::Terminal> terminal;
   Owner owner;
   Priority priority = Priority::kRank;
   bool cached_only = false;

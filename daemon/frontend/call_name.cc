@@ -9,6 +9,7 @@
 #include "daemon/base/digest.h"
 #include "daemon/base/utf8.h"
 #include "daemon/paths/folders.h"
+#include "daemon/paths/generated_folder.h"
 
 namespace opkiln {
 namespace {

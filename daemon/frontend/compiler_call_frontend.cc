@@ -6,6 +6,7 @@
 #include "daemon/frontend/call_name.h"
 #include "daemon/paths/dependency_file.h"
 #include "daemon/paths/folders.h"
+#include "daemon/paths/generated_folder.h"
 #include "daemon/paths/roots.h"
 #include "daemon/probe/toolkit.h"
 #include "daemon/toolchain/compile_command.h"
@@ -14,6 +15,22 @@
 namespace opkiln {
 
 namespace {
+
+bool IsInSourceTree(const std::string& path) {
+  const std::optional<KnownFolder> known = KnownFolderOf(path);
+  return known && known->kind == RootKind::kSourceTree;
+}
+
+// Whether the call's compiler does the same when its output is put in the scratch folder.
+bool MayRewrite(const LauncherCall& call) {
+  const Invocation& command = call.invocation;
+  // clang has many flags that change the default name of its output.
+  if (!command.names_output && call.base.tool != Action::Tool::kGcc &&
+      command.dialect != Dialect::kNvcc)
+    return false;
+  // A wrapper may act on the output's name. Toolkits install nvcc and hipcc as scripts that do not.
+  return call.base.is_gpu_compiler() || !IsScript(command.compiler);
+}
 
 // Returns the digests of the inputs that go into the call's key.
 std::map<std::string, std::string> KeyedFiles(const Invocation& call, const Action& action,
@@ -63,14 +80,17 @@ Result<ActionGraph> CompilerCallFrontend::Plan(Hardware& hardware, const ProbeCo
     return context.run(probe);
   };
   call_ = TRY(ResolveInvocation(TRY(Read(context.fs)), request_, hardware, for_launcher));
+  if (!call_.invocation.as_given && !MayRewrite(call_)) {
+    as_given_ = true;
+    call_ = TRY(ResolveInvocation(TRY(Read(context.fs)), request_, hardware, for_launcher));
+  }
   Action action = PlanInvocation(call_.invocation, call_.base);
   const GraphKey literal_key = KeyOf({{{action}}});
   RootHints hints{.takes_prefix_maps = call_.compiler.takes_prefix_maps()};
   if (action.is_gpu_compiler()) hints.toolkit = DirName(DirName(call_.invocation.compiler));
   // Only a source in a temporary folder gets other internal names than nvcc would give it.
-  const auto known = KnownFolderOf(action.source);
   if (action.is_nvcc() && !action.as_given && !MakesOnlyDeviceCode(action) &&
-      ((known && known->kind == RootKind::kSourceTree) ||
+      (IsInSourceTree(action.source) ||
        !GeneratedFolderOf(action.source, action.directory).empty())) {
     hints.takes_source_names =
         InspectNvcc(call_.invocation.compiler, hardware.cpu().machine(), for_launcher)
@@ -111,6 +131,9 @@ void CompilerCallFrontend::Respond(const GraphResult& graph, const ActionResult&
   // command. That has all the side effects, and shows the real error.
   if (!result.untracked.empty())
     return answer(RunsPlainly(graph.steps.at(0).result.plain_reason, result.untracked));
+  // Those are the statuses of a program that could not be started, such as a script without "#!".
+  if (result.exit_code == 126 || result.exit_code == 127)
+    return answer(RunsPlainly(PlainReason::kFailure, "one of its programs could not be started"));
   if (result.exit_code != 0 && !log.contains("error") && !log.contains("fatal"))
     return answer(RunsPlainly(PlainReason::kFailure, "it failed without an error message"));
   report.clear_warnings();

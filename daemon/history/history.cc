@@ -51,12 +51,15 @@ constexpr size_t kMaxReportBytes = 3 << 20;
 
 enum class Names : uint8_t { kExact, kAsUsersWrite };
 
-// Returns the condition that IsNamedBy() is, for the name ?1.
+// Returns the condition for the name ?1. It is that of IsNamedBy(), except that a name without a
+// dot also finds a linked program, if no op has that name.
 std::string Named(const std::string& wanted, Names names) {
   // In a group's name, '0' is the character after the final slash.
   if (IsGroup(wanted)) return "op >= ?1 AND op < rtrim(?1, '/') || '0'";
-  if (names == Names::kExact || !MayBeFileName(wanted)) return "op = ?1";
-  return "op IN (SELECT ?1 UNION SELECT op FROM ops WHERE substr(op, -length(?1) - 1) = '/' || ?1)";
+  if (names == Names::kExact) return "op = ?1";
+  return std::string("op IN (SELECT ?1 UNION SELECT op FROM ops WHERE ") +
+         (MayBeFileName(wanted) ? "" : "NOT EXISTS (SELECT 1 FROM ops WHERE op = ?1) AND ") +
+         "substr(op, -length(?1) - 1) = '/' || ?1)";
 }
 
 // ?1 to ?4 are the op, the job and the two times.

@@ -6,11 +6,10 @@
 #include "daemon/paths/file_macro.h"
 #include "daemon/paths/folders.h"
 #include "daemon/paths/line_tables.h"
-#include "daemon/paths/object_file.h"
+#include "daemon/paths/output_search.h"
 #include "daemon/paths/prefix_maps.h"
 #include "daemon/paths/roots.h"
 #include "daemon/store/layout.h"
-#include "daemon/toolchain/compile_command.h"
 
 namespace opkiln {
 namespace {
@@ -40,55 +39,6 @@ void PinRootsExcept(const RootNames& spared, const std::string& reason, const Ac
                     records::Run& run) {
   for (const auto& [name, root] : action.paths.roots()) {
     if (!spared.contains(name)) PinRoot(run, name, reason);
-  }
-}
-
-void PinRootsNamedIn(std::string_view text, const std::string& reason, const Action& action,
-                     records::Run& run) {
-  for (const auto& [name, root] : action.paths.roots()) {
-    if (root.IsMentionedIn(text) && !(IsGeneratedRoot(name) && IsGeneratedDeviceCode(action)))
-      PinRoot(run, name, reason);
-  }
-}
-
-std::vector<records::Blob> OutputsToSearch(const Action& action, const records::Run& run) {
-  std::vector<records::Blob> outputs = OutputsOf(run);
-  if (action.as_given) return outputs;
-  // A dependency file is rewritten for each folder. A precompiled header holds its builder's paths,
-  // and each compile that uses it maps them.
-  outputs.resize(run.has_output() && action.kind != Action::Kind::kHeader ? 1 : 0);
-  return outputs;
-}
-
-// Pins the roots whose folders an output holds or may hold. Returns whether it has debug
-// information.
-bool PinRootsInOutput(const Action& action, const std::string& output, records::Run& run) {
-  PinRootsNamedIn(output, "the output of " + action.label + " holds its path", action, run);
-  const bool is_text = action.as_given && !output.contains('\0');
-  if (is_text || MakesOnlyDeviceCode(action) ||
-      (action.kind != Action::Kind::kCompile && !action.as_given))
-    return false;
-  const ObjectFile object = ObjectFile::Of(output);
-  PinRootsNamedIn(object.unpacked, "the object's debug information holds its path", action, run);
-  if (object.is_for_lto)
-    PinRootsExcept({}, "an output in a compiler's own format may hold its paths", action, run);
-  if (object.has_unreadable_section) {
-    // An op's maps do not match the working folder itself.
-    RootNames spared = action.mapped_roots;
-    if (!action.for_launcher) spared.erase(action.paths.RootOf(action.directory));
-    PinRootsExcept(spared, "its debug information is compressed", action, run);
-  }
-  return object.has_debug_info;
-}
-
-// A file outside the roots is written at the same path for each folder. That is right only if an
-// argument gave that path, and not if a tool came to it from a root.
-void PinByEffects(const Action& action, records::Run& run) {
-  for (const records::FileEffect& effect : run.effects()) {
-    const auto gives_it = [&](const std::string& text) { return text.ends_with(effect.path()); };
-    if (action.paths.RootOf(effect.path()).empty() &&
-        std::ranges::none_of(action.argv, gives_it, &Arg::text))
-      PinRootsExcept({}, "it writes " + effect.path(), action, run);
   }
 }
 
@@ -145,19 +95,13 @@ RootNames CompilerRelocator::Examine(const Action& action, const Environment& en
   const InputScanner::Findings findings =
       scanner_.Scan(action, run, manifest.value_or(records::Manifest()), environment);
   if (result.changed.empty()) result.changed = findings.changed;
-  // The first reason for a root is the one that is shown, and those from the outputs say least.
-  records::Run by_outputs;
-  bool is_whole = manifest && result.untracked.empty();
-  bool has_debug_info = false;
-  for (const records::Blob& blob : OutputsToSearch(action, run)) {
-    const Result<std::string> output = ReadFile(store_.blobs().PathOf(blob));
-    is_whole = is_whole && output;
-    has_debug_info |= output && PinRootsInOutput(action, *output, by_outputs);
-  }
+  const OutputFindings outputs = SearchOutputs(action, run, store_.blobs());
+  const bool is_whole = manifest && outputs.is_whole && result.untracked.empty();
 
   RootNames real_roots = action.real_roots;
   if (action.kind == Action::Kind::kCompile) {
-    RootNames needed = PinVisibleRoots(action, findings.users_of_file_macro, has_debug_info, run);
+    RootNames needed =
+        PinVisibleRoots(action, findings.users_of_file_macro, outputs.has_debug_info, run);
     if (CommandPaths(action).has_device_line_info && !IsGeneratedDeviceCode(action)) {
       const std::string root = action.paths.RootOf(action.source);
       if (findings.has_quoted_line_marker && action.mapped_roots.contains(root)) {
@@ -175,6 +119,7 @@ RootNames CompilerRelocator::Examine(const Action& action, const Environment& en
   for (const auto& [root, reason] : findings.pinned_roots) PinRoot(run, root, reason);
   for (const std::string& root : action.real_roots)
     PinRoot(run, root, "it was compiled with its real paths");
+  for (const auto& [root, reason] : outputs.unknown) PinRoot(run, root, reason);
   // Nothing was read from the empty folder, and each node may have it in another place.
   const auto is_empty_folder = [&](const records::PinnedRoot& pinned) {
     return action.paths.roots().at(pinned.root()).folder == EmptyFolder(store_.folder());
@@ -182,9 +127,7 @@ RootNames CompilerRelocator::Examine(const Action& action, const Environment& en
   auto& pinned = *run.mutable_pinned_roots();
   pinned.erase(std::remove_if(pinned.begin(), pinned.end(), is_empty_folder), pinned.end());
   if (!is_whole) PinRootsExcept({}, "its inputs are not all known", action, run);
-  for (const records::PinnedRoot& held : by_outputs.pinned_roots())
-    PinRoot(run, held.root(), held.reason());
-  PinByEffects(action, run);
+  for (const auto& [root, reason] : outputs.held) PinRoot(run, root, reason);
   return real_roots;
 }
 

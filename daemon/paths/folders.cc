@@ -21,22 +21,6 @@ constexpr auto kOtherSystemFolders =
     std::to_array<std::string_view>({"/dev", "/etc", "/proc", "/sys", "/usr/local/bin",
                                      "/usr/local/include", "/usr/local/lib", "/usr/local/lib64"});
 
-// Whether the name is `prefix` and the eight characters that Python's tempfile adds.
-bool IsTemporaryName(std::string_view name, std::string_view prefix) {
-  return name.starts_with(prefix) && name.size() == prefix.size() + 8 &&
-         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_", prefix.size()) ==
-             std::string_view::npos;
-}
-
-// Whether the name is one that Python's tempfile, mktemp, a UUID or DeepGEMM gives a folder.
-bool IsRandomName(std::string_view name) {
-  if (IsTemporaryName(name, "tmp") || (name.starts_with("tmp.") && name.size() == 14)) return true;
-  std::string sizes;
-  for (const std::string_view part : Split(name, "-_."))
-    sizes += IsHex(part, part.size()) ? " " + std::to_string(part.size()) : " -";
-  return sizes.ends_with(" 32") || sizes.ends_with(" 8 4 4 4 12") || sizes.ends_with(" 8 8 8");
-}
-
 // Whether the name is that of a folder in uv's cache, such as "builds-v0".
 bool IsBucket(std::string_view name, std::string_view prefix) {
   return name.starts_with(prefix) && ParseInteger<int>(name.substr(prefix.size()));
@@ -63,6 +47,12 @@ std::optional<RootKind> KindOf(const std::vector<std::string_view>& names) {
 }
 
 }  // namespace
+
+bool IsTemporaryName(std::string_view name, std::string_view prefix) {
+  return name.starts_with(prefix) && name.size() == prefix.size() + 8 &&
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_", prefix.size()) ==
+             std::string_view::npos;
+}
 
 std::string RootName(RootKind kind, int number) {
   return std::string(kNames[static_cast<size_t>(kind)]) +
@@ -93,16 +83,6 @@ std::optional<KnownFolder> KnownFolderOf(std::string_view path) {
     if (const auto kind = KindOf(names)) return KnownFolder{*kind, {path.begin(), name.end()}};
   }
   return std::nullopt;
-}
-
-std::string GeneratedFolderOf(std::string_view source, std::string_view directory) {
-  for (const std::string_view folder : {DirName(source), directory}) {
-    const std::optional<KnownFolder> known = KnownFolderOf(folder);
-    if (IsRandomName(BaseName(folder)) && !folder.contains("/../") &&
-        (!known || known->kind == RootKind::kSitePackages))
-      return std::string(folder);
-  }
-  return "";
 }
 
 bool IsOfTheDistribution(std::string_view path) {

@@ -44,9 +44,8 @@ struct KnownFolder {
 // Returns the outermost folder of a clean, absolute path that its name shows to be a root.
 std::optional<KnownFolder> KnownFolderOf(std::string_view path);
 
-// Returns the folder of a launcher call's source, or else its working folder, if that has a random
-// name. Otherwise it returns an empty string. `source` may be empty.
-std::string GeneratedFolderOf(std::string_view source, std::string_view directory);
+// Whether the name is `prefix` and the eight characters that Python's tempfile adds.
+bool IsTemporaryName(std::string_view name, std::string_view prefix);
 
 // Whether the path is in a folder that only the distribution's packages fill.
 bool IsOfTheDistribution(std::string_view path);

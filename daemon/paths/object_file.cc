@@ -7,7 +7,7 @@ namespace opkiln {
 ObjectFile ObjectFile::Of(std::string contents) {
   const ElfFile elf(contents);
   const std::vector<ElfFile::Section> sections = elf.Sections();
-  if (sections.empty()) return {.is_for_lto = true};
+  if (sections.empty()) return {.is_opaque = true};
   ObjectFile object;
   for (const auto& [section, header, name] : sections) {
     object.has_debug_info |= name == ".debug_line" || name == ".zdebug_line";
@@ -18,7 +18,7 @@ ObjectFile ObjectFile::Of(std::string contents) {
       if (data != nullptr)
         object.unpacked.append(static_cast<const char*>(data->d_buf), data->d_size);
     }
-    object.is_for_lto |= name.starts_with(".gnu.lto_") || name == ".llvm.lto";
+    object.is_opaque |= name.starts_with(".gnu.lto_") || name == ".llvm.lto";
   }
   return object;
 }

@@ -15,7 +15,7 @@ struct ObjectFile {
   // It has a compressed section that libelf cannot unpack.
   bool has_unreadable_section = false;
   // It holds a compiler's intermediate code, or is no ELF file at all.
-  bool is_for_lto = false;
+  bool is_opaque = false;
 };
 
 }  // namespace opkiln

@@ -12,10 +12,7 @@ namespace {
 
 bool CanMapFolder(const Action& compile, std::string_view folder) {
   // nvcc and hipcc paste their flags into shell commands.
-  return std::ranges::all_of(folder, [&](char c) {
-    return compile.is_gpu_compiler() ? IsNameCharacter(c) || c == '/' || c == '+' || c == '@'
-                                     : c != '=';
-  });
+  return compile.is_gpu_compiler() ? NeedsNoQuoting(folder) : !folder.contains('=');
 }
 
 void AddHostFlag(Action& compile, const std::string& flag) {
@@ -34,6 +31,11 @@ void AddMaps(Action& compile, const std::map<std::string, std::string>& maps) {
 }
 
 }  // namespace
+
+bool NeedsNoQuoting(std::string_view path) {
+  return std::ranges::all_of(
+      path, [](char c) { return IsNameCharacter(c) || c == '/' || c == '+' || c == '@'; });
+}
 
 bool CanMap(const Action& compile, const PathMap::Root& root) {
   return CanMapFolder(compile, root.folder) && CanMapFolder(compile, root.real);

@@ -9,6 +9,9 @@
 
 namespace opkiln {
 
+// Whether shells, makefiles and assemblers all write the path as it is.
+bool NeedsNoQuoting(std::string_view path);
+
 // Whether the compile's compiler can take a prefix map for the root.
 bool CanMap(const Action& compile, const PathMap::Root& root);
 

@@ -8,6 +8,7 @@
 #include "common/base/files.h"
 #include "daemon/paths/command_paths.h"
 #include "daemon/paths/folders.h"
+#include "daemon/paths/generated_folder.h"
 #include "daemon/paths/line_tables.h"
 #include "daemon/paths/prefix_maps.h"
 #include "daemon/paths/run_paths.h"
@@ -162,6 +163,21 @@ void PinAllBut(const RootNames& spared, const std::string& reason, Action& actio
   }
 }
 
+// Pins each root that an argument spells with "//" or "/./", or in a call that runs as given by its
+// real path. The key keeps such a path as it is, so the files that it names must not move.
+void PinByOtherSpellings(Action& action) {
+  for (const Arg& arg : action.argv) {
+    const std::string in_key = action.paths.Abstract(arg.text);
+    const std::string clean =
+        Join(Split(Replaced(Replaced(in_key, "/./", "//"), "/./", "//"), "/"), "/");
+    const std::string meant = (in_key.starts_with('/') ? "/" : "") + clean;
+    for (const auto& [name, root] : action.paths.roots()) {
+      if (root.IsMentionedIn(meant) && (action.as_given || !root.IsMentionedIn(in_key)))
+        action.pinned_roots.emplace(name, "an argument spells its path in another way");
+    }
+  }
+}
+
 // Pins each root whose folder an argument can carry into the output, or spells in a way that the
 // key does not replace by the root's name.
 void PinByArguments(const CommandPaths& command, Action& action) {
@@ -189,6 +205,7 @@ void PinByArguments(const CommandPaths& command, Action& action) {
         root->second.real != root->second.folder)
       action.pinned_roots.emplace(root->first, "the dependency file depends on its symlinks");
   }
+  PinByOtherSpellings(action);
   for (const auto& [description, text] : command.texts) {
     // A link's output is searched afterwards, so only a path that stays in its key pins it here.
     const std::string shown =
@@ -257,18 +274,15 @@ void PinWhatCannotBeSearched(const CommandPaths& command, Action& action) {
     PinAllBut({}, "a response file may have flags that record its paths", action);
   if (action.kind == Action::Kind::kLink && action.is_gpu_compiler())
     PinAllBut({RootName(RootKind::kGenerated, 1)}, "the GPU code may be compressed", action);
-  const auto is_plain = [](char c) {
-    return IsNameCharacter(c) || c == '/' || c == '+' || c == '@';
-  };
   for (const auto& [name, root] : action.paths.roots()) {
-    if (!std::ranges::all_of(root.folder + root.real, is_plain))
+    if (!NeedsNoQuoting(root.folder + root.real))
       action.pinned_roots.emplace(name, "an output may hold its name with escapes");
   }
 }
 
 void RelocateCompile(const RootHints& hints, const CommandPaths& command, RecordingFileSystem& fs,
                      Action& compile) {
-  // Such code is what a plain compile gives in the first folder.
+  // This code gets no prefix map, so that the first folder gets the bytes of a plain compile.
   const bool is_taken_as_it_is = IsGeneratedDeviceCode(compile);
   std::string flag = command.flag_that_hides_paths;
   if (flag.empty() && command.has_device_line_info && !is_taken_as_it_is &&

@@ -46,8 +46,7 @@ Result<> SettleGpuTargets(Invocation& call, Hardware& hardware, const ProbeConte
         TRY(NarrowNvccTargets(call.options, toolkit, {}, hardware, context, notes));
     for (const CudaCode& code : codes) call.options.push_back(Recognize(code.flag(), call.dialect));
   }
-  Options all = call.options;
-  all.append_range(call.in_response_files);
+  const Options all = call.WithResponseFiles();
   if (BuildsForVisibleGpus(all, call.dialect, context.environment) ||
       (IsHipcc(call) && ValuesOf(all, Meaning::kOffloadArch).empty())) {
     return RunsPlainly(PlainReason::kGpuTargets, "it builds for the GPUs that the caller sees");

@@ -49,7 +49,7 @@ Result<ProcessResult> TracingRunner::Run(const Action& action, Scratch scratch,
   job.set_idle(options.idle);
   job.set_nice(options.nice);
   job.set_for_launcher(action.for_launcher);
-  job.set_needs_redirects(action.as_given);
+  job.set_as_given(action.as_given);
   for (const Limit& limit : options.limits) {
     records::RunnerLimit& entry = *job.add_limits();
     entry.set_resource(limit.resource);

@@ -22,6 +22,7 @@ std::string WithExtension(std::string_view path, std::string_view extension) {
   return std::string(path).append(extension);
 }
 
+// Recognize() gives an object or a library no name, and takes any other bare word for an option.
 bool IsLinkInput(const Option& option) { return option.name.empty(); }
 bool IsOtherFile(const Option& option) {
   return option.meaning == Meaning::kUnknown && !option.name.starts_with('-');
@@ -121,6 +122,7 @@ std::optional<Invocation> Rewritten(const Invocation& given) {
   if (call.output.empty()) {
     // nvcc puts the architecture into the default name of some device outputs.
     if (call.mode != "-c") return std::nullopt;
+    call.names_output = false;
     call.output = WithExtension(BaseName(call.source), ".o");
   }
   if (wants_dependencies && call.dependency_output.empty())
@@ -133,6 +135,12 @@ std::optional<Invocation> Rewritten(const Invocation& given) {
 }
 
 }  // namespace
+
+Options Invocation::WithResponseFiles() const {
+  Options all = options;
+  all.append_range(in_response_files);
+  return all;
+}
 
 Result<Invocation> ParseInvocation(const Strings& argv, const ReadText& read, bool as_given) {
   const auto unfit = [](const std::string& arg) {
@@ -154,8 +162,7 @@ Result<Invocation> ParseInvocation(const Strings& argv, const ReadText& read, bo
   if (read)
     call.in_response_files =
         TRY(OptionsInResponseFiles(call.options, call.dialect, read).transform_error(with_reason));
-  Options all = call.options;
-  all.append_range(call.in_response_files);
+  const Options all = call.WithResponseFiles();
   TRY(CheckMakesFiles(all));
   if (std::optional<Invocation> rewritten = as_given ? std::nullopt : Rewritten(call))
     return *std::move(rewritten);

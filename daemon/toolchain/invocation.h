@@ -26,11 +26,14 @@ struct Invocation {
   // output and the dependency file.
   Options options;
   Options in_response_files;
+  bool names_output = true;       // Whether a rewritten call had -o.
   std::string mode;               // The flag that says what a rewritten call makes, such as "-c".
   std::string source;             // The first source. Empty for a link.
   Strings objects;                // The objects and static libraries that it names.
   std::string output;             // In a call that runs as given, this is only what -o says.
   std::string dependency_output;  // Empty when none is asked for, and in a call that runs as given.
+
+  Options WithResponseFiles() const;
 };
 
 // Fails with RunsPlainly() if the call cannot be cached. With `as_given`, it is never rewritten.

@@ -46,7 +46,7 @@ constexpr auto kTable = std::to_array<Row>({
     {"-ptx --ptx -cubin --cubin -fatbin --fatbin", kFlag, kFlag, kCompileForDevice, {kMakesNoObject}},
     {"- -S -MG --device-link --lib", kFlag, kFlag, kUnknown, {kMakesNoObject}},
     {"-dlink", kFlag, kFlag, kUnknown, {kMakesNoObject, kNoPchOnGcc, kNoPchOnClang}},
-    {"-lib", 0, kFlag, kUnknown, {kMakesNoObject}},
+    {"-lib -cuda --cuda -optix-ir --optix-ir -ltoir --ltoir", 0, kFlag, kUnknown, {kMakesNoObject}},
     {"-E -M -MM", kFlag, kFlag, kUnknown, {kMakesNoObject, kPrintsByDefault}},
     {"-v --verbose -### --version --help -fsyntax-only --dryrun", kFlag, kFlag, kUnknown,
      {kOnlyReports}},

@@ -20,7 +20,8 @@ struct Syscall {
   const char* name;
   CallShape shape;
   Special special = Special::kNone;
-  Change change = Change::kNone;  // To its first path. That of an open depends on the flags.
+  // What the call does to its first path. For an open, the flags decide that.
+  Change change = Change::kNone;
 };
 
 inline constexpr CallShape kNoShape{Touch::kIgnore};
@@ -50,7 +51,7 @@ inline constexpr auto kSyscalls = std::to_array<Syscall>({
     {"truncate", OnPath(Touch::kAppend)},
     {"mkdir", OnPath(Touch::kWrite), Special::kNone, Change::kMakeFolder},
     {"mkdirat", AtFolder(Touch::kWrite), Special::kNone, Change::kMakeFolder},
-    {"rmdir", OnPath(Touch::kWrite), Special::kNone, Change::kRemove},
+    {"rmdir", OnPath(Touch::kWrite), Special::kNone, Change::kRemoveFolder},
     {"unlink", OnPath(Touch::kWrite), Special::kNone, Change::kRemove},
     {"unlinkat", AtFolder(Touch::kWrite), Special::kNone, Change::kRemove},
     {"rename", OnPath(Touch::kRead), Special::kTwoPaths, Change::kRenameAway},

@@ -113,6 +113,9 @@ std::string PreloadPathOf(const std::string& library) {
 // Creates the shared log, and has the job's compilers use it. Returns null if the job has none.
 SharedLog* AddSharedLog(records::RunnerJob& job) {
   if (job.logging_library().empty()) return nullptr;
+  // Past this limit, ftruncate() would kill the runner.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < sizeof(SharedLog))
+    return nullptr;
   const int fd = memfd_create("calls", MFD_CLOEXEC);
   if (ftruncate(fd, sizeof(SharedLog)) != 0) return nullptr;
   void* memory = mmap(nullptr, sizeof(SharedLog), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
@@ -123,7 +126,7 @@ SharedLog* AddSharedLog(records::RunnerJob& job) {
 }
 
 Result<Exit> RunPreloaded(records::RunnerJob job, Recorder& recorder) {
-  if (job.needs_redirects()) {
+  if (job.as_given()) {
     recorder.MarkUntracked(
         "ptrace is not allowed here, and the call writes files of its own choice");
     return Exit{.status = SIGKILL};
@@ -168,7 +171,7 @@ Result<> Run(const std::string& report_path) {
   std::optional<LauncherStreams> streams;
   if (job.for_launcher()) TRY(streams.emplace().Open());
   // The launcher applies its caller's umask to the modes that the command asks for.
-  if (job.needs_redirects()) umask(0);
+  if (job.as_given()) umask(0);
   records::RunnerJob traced = job;
   Recorder recorder(job.scratch(), job.for_launcher(), AddSharedLog(traced));
   recorder.Before(Touch::kStat, job.directory());

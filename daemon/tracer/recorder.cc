@@ -120,6 +120,15 @@ std::string Recorder::BeforeCallOf(pid_t process, Touch touch, Change change,
   ReadSharedLog();
   if (for_launcher_ && is_relevant && !path.starts_with("/proc/")) {
     const std::string clean = Absolute(path, "/");
+    const bool is_on_folder = change == Change::kMakeFolder || change == Change::kRemoveFolder;
+    if (change != Change::kNone && !is_on_folder && BaseName(path) != BaseName(clean))
+      MarkUntracked(std::string(path) + " names a folder", PlainReason::kOutput);
+    // Such a call succeeds only because the path is absent, and a script may go by that.
+    if (change == Change::kCreateNew && program == Program::kUnknown &&
+        !redirects_.IsClaimed(clean)) {
+      Before(Touch::kLink, clean);
+      examined_by_unknown_.insert(clean);
+    }
     if (std::string stand_in = Redirect(program, touch, change, clean);
         stopped_ || !stand_in.empty())
       return stand_in;
@@ -146,6 +155,9 @@ std::string Recorder::Redirect(Program program, Touch touch, Change change,
   if (!stand_in) {
     const PlainCause cause = PlainCause::Of(stand_in.error().message);
     MarkUntracked(cause.detail, cause.reason);
+  } else if (stand_in->empty() && touch != Touch::kLink && redirects_.LeadsToClaim(path)) {
+    MarkUntracked("it uses " + path + ", a link to a file that it writes",
+                  PlainReason::kSideEffect);
   } else if (touch == Touch::kList && redirects_.HasClaimIn(path)) {
     MarkUntracked("it lists " + path + ", where it writes", PlainReason::kSideEffect);
   } else if (!stand_in->empty() && touch == Touch::kRun) {
@@ -157,7 +169,7 @@ std::string Recorder::Redirect(Program program, Touch touch, Change change,
   return stand_in.value_or("");
 }
 
-bool Recorder::MayMove(const std::string& path) {
+bool Recorder::CheckMoveFrom(const std::string& path) {
   if (!for_launcher_) return true;
   const std::string stand_in = redirects_.Route(Absolute(path, "/"), Change::kNone).value_or("");
   struct stat info{};

@@ -30,7 +30,7 @@ class Recorder {
   // must not be resumed. Returns the stand-in that the call has to use, or an empty string.
   std::string BeforeCallOf(pid_t process, Touch touch, Change change, std::string_view path);
   // Whether a rename or a link from this path can be followed. If not, the command is stopped.
-  bool MayMove(const std::string& path);
+  bool CheckMoveFrom(const std::string& path);
   // Call this when the process has exited or has exec'd another program.
   void Forget(pid_t process) { programs_.erase(process); }
   bool stopped() const { return stopped_; }

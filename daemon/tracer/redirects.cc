@@ -45,6 +45,10 @@ Result<std::string> Redirects::Route(const std::string& path, Change change) {
     if (access(path.c_str(), F_OK) == 0 && !IsClaimed(path)) return "";
     return RunsPlainly(PlainReason::kSideEffect, "it makes the folder " + path);
   }
+  if (change == Change::kRemoveFolder) {
+    if (access(path.c_str(), F_OK) != 0 && !IsClaimed(path)) return "";
+    return RunsPlainly(PlainReason::kSideEffect, "it removes the folder " + path);
+  }
   if (!by_real_path_.contains(real)) TRY(Add(path, real, change));
   Claim& claim = claims_[by_real_path_[real]];
   if (change == Change::kRemove || change == Change::kRenameAway)
@@ -70,9 +74,23 @@ Result<> Redirects::Add(const std::string& path, const std::string& real, Change
     return RunsPlainly(PlainReason::kFailure,
                        FailErrno("cannot create " + stand_in).error().message);
   by_real_path_[real] = claims_.size();
+  if (exists) earlier_files_.emplace(info.st_dev, info.st_ino);
   names_.emplace(BaseName(path));
   claims_.push_back({path, stand_in, change});
   return {};
+}
+
+bool Redirects::LeadsToClaim(std::string path) const {
+  constexpr int kMaxSymlinks = 40;
+  struct stat info{};
+  for (int symlinks = 0; !claims_.empty() && symlinks < kMaxSymlinks; ++symlinks) {
+    if (IsClaimed(path)) return true;
+    if (lstat(path.c_str(), &info) != 0) return false;
+    if (!S_ISLNK(info.st_mode)) return earlier_files_.contains({info.st_dev, info.st_ino});
+    std::error_code ignored;
+    path = Absolute(std::filesystem::read_symlink(path, ignored).native(), DirName(path));
+  }
+  return false;
 }
 
 bool Redirects::HasClaimIn(const std::string& folder) const {
@@ -87,7 +105,7 @@ void Redirects::Fill(records::RunnerReport& report, const std::set<std::string>&
   for (const Claim& claim : claims_) {
     struct stat info{};
     const bool is_left = lstat(claim.stand_in.c_str(), &info) == 0;
-    // That was a temporary file.
+    // A file that the command created and removed again was a temporary one.
     if (!is_left && claim.first == Change::kCreateNew) continue;
     records::WrittenFile& written = *report.add_written();
     records::FileEffect& effect = *written.mutable_effect();
@@ -97,7 +115,8 @@ void Redirects::Fill(records::RunnerReport& report, const std::set<std::string>&
     written.set_stand_in(std::string(BaseName(claim.stand_in)));
     effect.set_mode(info.st_mode & 0777);
     // The command may have found no earlier file, and so not shown what it does to one. binutils
-    // look for one, remove it, and open their output to read as well. Text is written in place.
+    // look for one, remove it, and open their output to read as well. Other tools overwrite the
+    // file.
     const bool would_remove = claim.arrival == records::ARRIVAL_IN_PLACE &&
                               claim.first == Change::kWriteAndRead && examined.contains(&claim);
     effect.set_arrival(would_remove ? records::ARRIVAL_AFTER_REMOVAL : claim.arrival);

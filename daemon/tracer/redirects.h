@@ -1,6 +1,8 @@
 #ifndef OPKILN_DAEMON_TRACER_REDIRECTS_H_
 #define OPKILN_DAEMON_TRACER_REDIRECTS_H_
 
+#include <sys/types.h>
+
 #include <map>
 #include <set>
 #include <string>
@@ -22,6 +24,7 @@ enum class Change : uint8_t {
   kRenameAway,
   kRemove,
   kMakeFolder,
+  kRemoveFolder,
   kSetMode,
 };
 
@@ -42,6 +45,8 @@ class Redirects {
   Result<std::string> Route(const std::string& path, Change change);
   // Whether a claimed path lies directly in the folder.
   bool HasClaimIn(const std::string& folder) const;
+  // Whether an unclaimed path leads to a claimed file, by a symlink or a hard link.
+  bool LeadsToClaim(std::string path) const;
   // Whether the path is claimed, under any spelling.
   bool IsClaimed(const std::string& path) const { return Find(path) != nullptr; }
 
@@ -64,6 +69,7 @@ class Redirects {
   const std::string real_scratch_;
   std::vector<Claim> claims_;
   std::map<std::string, size_t> by_real_path_;
+  std::set<std::pair<dev_t, ino_t>> earlier_files_;
   std::set<std::string, std::less<>> names_;  // They spare resolving nearly every path.
 };
 

@@ -25,7 +25,8 @@ namespace {
 
 using PathBuffer = std::array<char, PATH_MAX>;
 
-// Null in any program but a toolchain's. What a script looks at can count for more.
+// This is null in any program but a toolchain's, because the recorder has to know which paths a
+// script has examined.
 SharedLog* shared_log = nullptr;
 bool is_compiler_proper = false;
 
@@ -48,7 +49,7 @@ __attribute__((constructor)) void MapLog() {
 }
 
 // Writes the absolute path into `buffer`. Returns false if the call is the tracer's to handle.
-bool MayLog(const char* name, PathBuffer& buffer) {
+bool MakePathToLog(const char* name, PathBuffer& buffer) {
   if (shared_log == nullptr || !shared_log->is_open() || name == nullptr || *name == '\0')
     return false;
   size_t size = 0;
@@ -87,7 +88,7 @@ Logged LogStatus(const char* path, struct stat& info, int flags) {
 Logged LogOpen(const char* name, int flags, int& fd) {
   constexpr int kOfAPlainRead = O_NOCTTY | O_CLOEXEC | O_LARGEFILE;
   PathBuffer path;
-  if ((flags & ~kOfAPlainRead) != 0 || !MayLog(name, path)) return Logged::kDeclined;
+  if ((flags & ~kOfAPlainRead) != 0 || !MakePathToLog(name, path)) return Logged::kDeclined;
   fd = Marked(SYS_openat, path.data(), flags);
   struct stat info{};
   const bool is_known = fd >= 0 && syscall(SYS_fstat, fd, &info) == 0;
@@ -113,7 +114,7 @@ FILE* OpenStream(const char* name, const char* mode) {
 int Status(const char* name, struct stat* info, int flags) {
   PathBuffer path;
   const Logged logged =
-      MayLog(name, path) ? LogStatus(path.data(), *info, flags) : Logged::kDeclined;
+      MakePathToLog(name, path) ? LogStatus(path.data(), *info, flags) : Logged::kDeclined;
   if (logged != Logged::kDeclined) return logged == Logged::kFound ? 0 : -1;
   return static_cast<int>(syscall(SYS_newfstatat, AT_FDCWD, name, info, flags));
 }
@@ -121,7 +122,7 @@ int Status(const char* name, struct stat* info, int flags) {
 int Access(const char* name, int mode) {
   PathBuffer path;
   struct stat info{};
-  if (MayLog(name, path) && LogStatus(path.data(), info, 0) != Logged::kDeclined)
+  if (MakePathToLog(name, path) && LogStatus(path.data(), info, 0) != Logged::kDeclined)
     return Marked(SYS_faccessat, path.data(), mode);
   return static_cast<int>(syscall(SYS_faccessat, AT_FDCWD, name, mode));
 }
@@ -166,7 +167,8 @@ char* RealPath(const char* name, char* into) {
   PathBuffer path;
   PathBuffer real;
   struct stat info{};
-  const Logged logged = MayLog(name, path) ? LogStatus(path.data(), info, 0) : Logged::kDeclined;
+  const Logged logged =
+      MakePathToLog(name, path) ? LogStatus(path.data(), info, 0) : Logged::kDeclined;
   if (logged == Logged::kAbsent) return nullptr;
   if ((logged == Logged::kDeclined || !LogSymlinks(path, real)) &&
       RealPathOfLibc(name, real.data(), real.size()) == nullptr)
@@ -180,9 +182,9 @@ char* RealPath(const char* name, char* into) {
 // Defines the C function `name`. Its C++ name differs, so that it does not conflict with the C
 // library's declaration.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a type and a list of parameters.
-#define REPLACE(type, name, parameters, call)                                                     \
-  extern "C" __attribute__((visibility("default"))) type Logged_##name parameters __asm__(#name); \
-  type Logged_##name parameters { return call; }
+#define REPLACE(type, name, parameters, call)                                                    \
+  extern "C" __attribute__((visibility("default"))) type Logged##name parameters __asm__(#name); \
+  type Logged##name parameters { return call; }
 #define REPLACE_64(type, name, parameters, call) \
   REPLACE(type, name, parameters, call) REPLACE(type, name##64, parameters, call)
 // NOLINTEND(bugprone-macro-parentheses)
@@ -194,6 +196,8 @@ REPLACE_64(int, stat, (const char* name, struct stat* info), Status(name, info, 
 REPLACE_64(int, lstat, (const char* name, struct stat* info), Status(name, info, AT_SYMLINK_NOFOLLOW))
 REPLACE(int, access, (const char* name, int mode), Access(name, mode))
 REPLACE(char*, realpath, (const char* name, char* into), RealPath(name, into))
+// A program that gcc built with AddressSanitizer would refuse to start behind a preloaded library.
+REPLACE(const char*, __asan_default_options, (), "verify_asan_link_order=0")
 // clang-format on
 
 }  // namespace opkiln

@@ -27,7 +27,8 @@ inline constexpr int kLoggedCallMark = 0x7ffffabc;
 // Holds the path of the file that compilers map.
 inline constexpr const char* kSharedLogVariable = "OPKILN_TRACE_LOG";
 
-// Any number of processes add to the log, and the tracer alone reads it. All zero when empty.
+// Any number of processes add to the log, and the tracer alone reads it. Memory that is all zero is
+// an empty log.
 class SharedLog {
  public:
   // Whether calls may be logged. Once a command has written a file, the order of its calls matters

@@ -63,15 +63,18 @@ void StoppedCall::Record(const Syscall& call, Recorder& recorder) {
     case Special::kNone:
       break;
   }
-  RecordPath(call.shape, flags,
-             call.shape.touch == Touch::kOpen ? ChangeOfOpen(flags) : call.change, recorder);
+  Change change = call.shape.touch == Touch::kOpen ? ChangeOfOpen(flags) : call.change;
+  if (std::string_view(call.name) == "unlinkat" && (flags & AT_REMOVEDIR) != 0)
+    change = Change::kRemoveFolder;
+  RecordPath(call.shape, flags, change, recorder);
 }
 
 void StoppedCall::RecordMove(const Syscall& call, Recorder& recorder) {
   const bool is_plain_rename = call.change == Change::kRenameAway &&
                                (std::string_view(call.name) != "renameat2" || Argument(4) == 0);
-  // The target's stand-in would hide the target, although the call fails.
-  if (const auto source = PathOf(call.shape, recorder); source && !recorder.MayMove(*source))
+  // The source is checked first. A move that fails must not claim its target, or the launcher would
+  // replace that file.
+  if (const auto source = PathOf(call.shape, recorder); source && !recorder.CheckMoveFrom(*source))
     return;
   RecordPath(call.shape.folder == CallShape::kNoArg ? OnPath(Touch::kWrite, 1)
                                                     : AtFolder(Touch::kWrite, 0, 2),

@@ -55,6 +55,7 @@ KINDS = {
     **{f"g++-{name}": f"g++ {rest}" for name, rest in HOST_KINDS.items()},
     **{f"clang-{name}": f"clang++-22 {rest}" for name, rest in HOST_KINDS.items()},
     "output-of-an-unknown-flag": "clang++-22 --serialize-diagnostics out/notes -c src/a.cpp -o out/a.o",
+    "another-default-name": "clang++-22 -emit-llvm -c src/a.cpp",
     "linker-alone": "ld -r a.o main.o -o out/both.o",
     "cubin": f"{NVCC} -cubin src/k.cu -o out/k.cubin -Xptxas -v",
     "ptx": f"{NVCC} --ptx src/k.cu -o out/k.ptx -MD",
@@ -153,6 +154,67 @@ def test_a_file_that_a_wrapper_writes_only_when_it_is_absent_is_not_overwritten(
     assert (value_of(tmp / "a.so"), (tmp / "config.h").read_text()) == (2, "#define VALUE 2\n")
 
 
+@pytest.mark.parametrize("flags", ["-o {}//first/out/x", "-o out/x -Wl,-b,binary {}/NAME/flags"])
+def test_a_path_that_cannot_move_pins_its_folder(node, tmp, files, flags):
+    for name in ("first", "second"):
+        command = ["g++", "-shared", "a.o", *flags.replace("NAME", name).format(tmp).split()]
+        plain = observe(tmp / name, files, command, node.environment())
+        served = observe(tmp / name, files, [node.program, "cc", *command], node.environment())
+        assert not differences(served, plain)
+
+
+def test_an_input_that_is_spelled_with_two_slashes_does_not_move(node, tmp):
+    for value, name in enumerate(("first", "second")):
+        write(tmp / name / "a.cpp", 'extern "C" int value() { return VALUE; }')
+        write(tmp / name / "specs", "*cpp:\n+ -DVALUE=0\n")
+        write(tmp / "first/specs", f"*cpp:\n+ -DVALUE={value}\n")
+        node.opkiln("cc", "g++", f"-specs={tmp}//first/specs", "-c", "a.cpp", cwd=tmp / name)
+        run("g++", "-shared", "a.o", "-o", "a.so", cwd=tmp / name)
+        assert value_of(tmp / name / "a.so") == value
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'case "$*" in *"-o out/b"*) set -- -O2 "$@";; esac; exec g++ "$@"',
+        'g++ "$@" || exit; for o in out/a.o out/b.o; do [ ! -f $o ] || strip $o; done',
+        'g++ "$@" || exit; rmdir flags 2>/dev/null; true',
+        'g++ "$@" || exit; ln out/a.o latest 2>/dev/null || ln out/b.o latest 2>/dev/null; true',
+    ],
+    ids=["flags by output", "strip", "rmdir", "ln"],
+)
+def test_a_wrapper_that_acts_on_its_output_does_so_through_the_launcher(node, tmp, files, body):
+    wrapper = script(tmp / "c++", body)
+    for output, earlier in (("out/a.o", []), ("out/b.o", []), ("out/a.o", ["latest"])):
+        command = [wrapper, "-c", "src/a.cpp", "-o", output]
+        plain, served = (
+            observe(tmp / "work", files, [*prefix, *command], node.environment(), earlier)
+            for prefix in ([], [node.program, "cc"])
+        )
+        # Two outputs are never hard links of each other.
+        assert {name: file[:2] for name, file in served.items() if name != "status"} == {
+            name: file[:2] for name, file in plain.items() if name != "status"
+        }
+
+
+def test_a_header_that_a_wrapper_writes_is_seen_through_a_symlink(node, tmp):
+    write(tmp / "made.h", "#define VALUE 1\n")
+    (tmp / "config.h").symlink_to("made.h")
+    write(tmp / "a.cpp", '#include "config.h"\nextern "C" int value() { return VALUE; }')
+    wrapper = script(tmp / "c++", 'echo "#define VALUE 2" >made.h; exec g++ "$@"')
+    node.opkiln("cc", wrapper, "-shared", "a.cpp", "-o", "a.so", cwd=tmp)
+    assert value_of(tmp / "a.so") == 2
+
+
+def test_clangs_precompiled_header_is_made_anew_after_a_touch(node, tmp):
+    header = write(tmp / "a.hh", "#define X 1\n")
+    write(tmp / "a.cpp", "int x = X;")
+    for time in (1000, 2000):
+        os.utime(header, (time, time))
+        node.opkiln("cc", "clang++-22", "a.hh", "-o", "a.pch", cwd=tmp)
+        run("clang++-22", "-include-pch", "a.pch", "-c", "a.cpp", cwd=tmp)
+
+
 def test_a_call_whose_caller_is_gone_writes_nothing(node, tmp, make_gate):
     gate = make_gate()
     write(tmp / "a.cpp", "int a;")
@@ -210,6 +272,7 @@ def test_messages_on_a_terminal_are_the_compilers_own(node, tmp, compiler):
         ("side-effect", "./folder-c++ -c a.cpp"),
         ("output", "g++ -shared a.cpp -o link"),
         ("output", "g++ -c a.cpp -o absent/a.o"),
+        ("output", "g++ -shared a.cpp -o native/"),
         ("untraced", "./linking-c++ -c a.cpp"),
         ("messages", "./loud-c++ -c a.cpp"),
         ("failure", "./silent-c++ -c a.cpp"),
@@ -259,6 +322,7 @@ def test_calls_are_listed_under_their_builds(node, tmp):
     assert (one["builds"], two["builds"]) == (2, 1)
     assert f"{tmp}/one/src/main.cpp changed" in node.opkiln("why", "main.cpp").stdout
     assert node.opkiln("why", two["name"]).stdout.startswith(two["name"])
+    assert node.opkiln("export", "-o", tmp / "bundle", "main.cpp").stdout.count("-build-") == 2
     node.opkiln("gc", two["name"].partition("/")[0] + "/")
     compile_in("one", 3)
     compile_in("two", 2)

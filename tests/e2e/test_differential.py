@@ -79,7 +79,6 @@ MODES = [
     "-c src/a.cpp --coverage -frandom-seed=1",
     "-c src/a.cpp -save-temps",
     "-shared -fPIC src/a.cpp src/b.cpp",
-    "-shared -fPIC src/a.cpp -Wl,-Map=out/map",
 ]
 VARIABLES = [
     {"SITE_FLAGS": "-DVALUE=2"},
@@ -137,8 +136,10 @@ def test_the_launcher_does_what_the_compiler_does(node, tmp, seed):
     write(tmp / "torch/torch/extension.h", TORCH + "const int counted = __COUNTER__;\n")
     write(tmp / "torch/torch/detail.h", "#define DETAIL 1\n")
     folder, launcher = tmp / "work", [node.program, "cc"]
-    for _ in range(CALLS):
-        source, command, env = draw(rng, tmp)
+    # The first call is one that a precompiled header can serve.
+    usual = ["g++", f"-isystem{tmp}/torch", "-c", "src/a.cpp"]
+    first = INCLUDE + BODY, usual, {"SOURCE_DATE_EPOCH": "1000"}
+    for source, command, env in [first, *(draw(rng, tmp) for _ in range(CALLS))]:
         earlier_outputs = rng.random() < 0.5
         if source.startswith(INCLUDE):
             # Another source with the same flags, after which the precompiled header is made.

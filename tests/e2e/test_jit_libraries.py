@@ -118,11 +118,24 @@ def test_generated_sources_are_told_apart_by_their_contents_and_headers(node, tm
 def test_a_generated_library_hits_unless_it_needs_its_folder(node, tmp, flags, text, is_shared):
     for name in ("tmpabcd_123", f".staging-{uuid.uuid4().hex}", "tmp.AbCdEfGh12"):
         source = write(tmp / name / "a.cpp", f'{text}\nextern "C" int value() {{ return 7; }}')
+        source.parent.chmod(0o700)
         library = source.with_suffix(".so")
         node.opkiln("cc", "g++", *flags, "-shared", "-fPIC", source, "-o", library, cwd=tmp)
         assert value_of(library) == 7
         assert (bytes(source.parent) in library.read_bytes()) != is_shared
     assert node.compiles() == (1 if is_shared else 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "flags"), [("tmp_results", 0o755, []), ("tmp.AbCdEfGh12", 0o700, ["-g"])]
+)
+def test_a_folder_keeps_its_name_if_a_person_made_it_or_a_debugger_needs_it(
+    node, tmp, name, mode, flags
+):
+    source = write(tmp / name / "a.cpp", "#include <cassert>\nvoid f(int x) { assert(x); }")
+    source.parent.chmod(mode)
+    node.opkiln("cc", "g++", *flags, "-S", source, cwd=tmp)
+    assert f'"{source}"' in (tmp / "a.s").read_text()
 
 
 @pytest.mark.parametrize(

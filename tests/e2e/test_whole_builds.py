@@ -64,7 +64,7 @@ def test_other_programs_and_plain_calls_run_as_they_would(node, tmp):
         "gcc -E -P a.c",
         "gcc -v a.c -o verbose 2>/dev/null",
         "python3 -c \"import subprocess; subprocess.run(['cc', '-c', 'a.c'])\"",
-        "PATH=/absent env gcc a.c 2>&1 || echo $?",
+        "echo 'echo no interpreter named' >cc && chmod +x cc && ./cc -c a.c",
         "PATH=/absent /usr/bin/env gcc a.c 2>&1 || echo $?",
     ]
     command = ["sh", "-ec", "\n".join(steps)]
@@ -73,7 +73,7 @@ def test_other_programs_and_plain_calls_run_as_they_would(node, tmp):
     assert (served.stdout, served.stderr) == (plain.stdout, plain.stderr)
     status = node.status()
     assert (status["compiles"], status["links"], status["plain_by_reason"]["no-output"]) == (
-        2,
+        3,
         0,
         2,
     )
