@@ -7,6 +7,7 @@
 
 #include "common/base/files.h"
 #include "daemon/base/secrets.h"
+#include "daemon/exec/wrapper_scripts.h"
 #include "daemon/inputs/traced_inputs.h"
 #include "daemon/store/layout.h"
 #include "daemon/tracer/redirects.h"
@@ -60,6 +61,11 @@ Left WhatIsLeft(const std::string& name, const Scratch& scratch) {
 std::string WhatTheRewriteChanged(const Action& action, const ProcessResult& process) {
   if (!process.report.written().empty())
     return "it also writes " + process.report.written(0).effect().path();
+  for (const records::Access& access : process.report.accesses()) {
+    if (access.opener() == records::OPENER_KERNEL && !action.is_gpu_compiler() &&
+        MayActOnArguments(access.path()))
+      return access.path() + " may act on the path of its output";
+  }
   for (const std::string& name : ListFolder(process.scratch.folder())) {
     // hipcc leaves empty folders in TMPDIR.
     if (rmdir(Absolute(name, process.scratch.folder()).c_str()) == 0) continue;

@@ -2,6 +2,7 @@
 
 #include "common/base/files.h"
 #include "daemon/base/utf8.h"
+#include "daemon/exec/wrapper_scripts.h"
 #include "daemon/frontend/blame.h"
 #include "daemon/frontend/call_name.h"
 #include "daemon/paths/dependency_file.h"
@@ -24,12 +25,11 @@ bool IsInSourceTree(const std::string& path) {
 // Whether the call's compiler does the same when its output is put in the scratch folder.
 bool MayRewrite(const LauncherCall& call) {
   const Invocation& command = call.invocation;
-  // clang has many flags that change the default name of its output.
-  if (!command.names_output && call.base.tool != Action::Tool::kGcc &&
-      command.dialect != Dialect::kNvcc)
-    return false;
-  // A wrapper may act on the output's name. Toolkits install nvcc and hipcc as scripts that do not.
-  return call.base.is_gpu_compiler() || !IsScript(command.compiler);
+  // Toolkits install nvcc and hipcc as scripts, which do not act on the output's name.
+  const bool is_wrapper = !call.base.is_gpu_compiler() && IsScript(command.compiler);
+  if (command.names_output) return !is_wrapper || !MayActOnArguments(command.compiler);
+  // A wrapper, and many of clang's flags, can change the default name of the output.
+  return !is_wrapper && (call.base.tool == Action::Tool::kGcc || command.dialect == Dialect::kNvcc);
 }
 
 // Returns the digests of the inputs that go into the call's key.
@@ -55,8 +55,8 @@ v1::OutputFile& AddFile(v1::Compiled& compiled, const std::string& path, const s
 
 }  // namespace
 
-Result<Invocation> CompilerCallFrontend::Read(RecordingFileSystem& fs) {
-  Result<Invocation> call = ReadInvocation(request_, as_given_, fs);
+Result<Invocation> CompilerCallFrontend::Read(bool as_given, RecordingFileSystem& fs) {
+  Result<Invocation> call = ReadInvocation(request_, as_given, fs);
   const auto is_source = [](const std::string& word) {
     return !word.starts_with('-') && LanguageOf(word) != Language::kUnknown;
   };
@@ -79,11 +79,11 @@ Result<ActionGraph> CompilerCallFrontend::Plan(Hardware& hardware, const ProbeCo
     probe.for_launcher = true;
     return context.run(probe);
   };
-  call_ = TRY(ResolveInvocation(TRY(Read(context.fs)), request_, hardware, for_launcher));
-  if (!call_.invocation.as_given && !MayRewrite(call_)) {
-    as_given_ = true;
-    call_ = TRY(ResolveInvocation(TRY(Read(context.fs)), request_, hardware, for_launcher));
-  }
+  const auto resolve = [&](bool as_given) -> Result<LauncherCall> {
+    return ResolveInvocation(TRY(Read(as_given, context.fs)), request_, hardware, for_launcher);
+  };
+  call_ = TRY(resolve(as_given_));
+  if (!call_.invocation.as_given && !MayRewrite(call_)) call_ = TRY(resolve(/*as_given=*/true));
   Action action = PlanInvocation(call_.invocation, call_.base);
   const GraphKey literal_key = KeyOf({{{action}}});
   RootHints hints{.takes_prefix_maps = call_.compiler.takes_prefix_maps()};

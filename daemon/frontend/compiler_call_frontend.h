@@ -26,7 +26,7 @@ class CompilerCallFrontend final : public Frontend {
 
  private:
   // Parses the call and sets `name_`, also if the call has to run plainly.
-  Result<Invocation> Read(RecordingFileSystem& fs);
+  Result<Invocation> Read(bool as_given, RecordingFileSystem& fs);
   v1::Compiled Describe(const ActionResult& result) const;
   void DescribeEffects(const records::Run& run, v1::Compiled& compiled) const;
   void DescribeOutputs(const ActionResult& result, v1::Compiled& compiled) const;

@@ -38,6 +38,8 @@ PchCache::PchCache(Store& store, Executor& executor) : store_(store), executor_(
 
 std::optional<PchPlan> PchCache::PlanFor(const Action& compile) const {
   if (compile.as_given || store_.max_header_bytes() < kHeaderBytes) return std::nullopt;
+  // A wrapper may print, or add flags such as -g with which a header changes the object's bytes.
+  if (compile.for_launcher && IsScript(compile.argv[0].text)) return std::nullopt;
   return PlanHeader(compile, [](const std::string& path) {
     Result<std::string> text = ReadFile(path, kMaxSourceBytes);
     return text ? std::optional(*std::move(text)) : std::nullopt;

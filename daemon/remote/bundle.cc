@@ -63,21 +63,21 @@ Result<v1::Result> ExportBundle(const v1::ExportRequest& request, const Keyring&
   std::set<std::string> wanted(request.keys().begin(), request.keys().end());
   Pins pins;
   std::vector<std::pair<std::string, records::ActionRecord>> chosen;
-  store.index().ForEach<records::ActionRecord>(
-      [&](std::string_view key, const records::ActionRecord& record) {
-        // Runs are exported oldest first, so that the import restores their order. Any of them may
-        // be the one in use.
-        for (const records::Run& run : std::views::reverse(record.runs())) {
-          const bool by_name =
-              std::ranges::any_of(request.names(), std::bind_front(IsNamedBy, record.op())) &&
-              !run.key().empty();
-          if (!(by_name || wanted.contains(run.key())) || !may_export(run) ||
-              !pins.emplace_back(store.blobs().Use(run.output())))
-            continue;
-          chosen.emplace_back(key, records::ActionRecord()).second.set_op(record.op());
-          *chosen.back().second.add_runs() = run;
-        }
-      });
+  store.index().ForEach<records::ActionRecord>([&](std::string_view key,
+                                                   const records::ActionRecord& record) {
+    // Runs are exported oldest first, so that the import restores their order. Any of them may
+    // be the one in use.
+    for (const records::Run& run : std::views::reverse(record.runs())) {
+      const std::string& op = run.op().empty() ? record.op() : run.op();
+      const bool by_name = std::ranges::any_of(request.names(), std::bind_front(IsNamedBy, op)) &&
+                           !run.key().empty();
+      if (!(by_name || wanted.contains(run.key())) || !may_export(run) ||
+          !pins.emplace_back(store.blobs().Use(run.output())))
+        continue;
+      chosen.emplace_back(key, records::ActionRecord()).second.set_op(op);
+      *chosen.back().second.add_runs() = run;
+    }
+  });
 
   v1::Result result;
   records::Bundle bundle;

@@ -14,7 +14,11 @@ Resources CompilerTuner::Estimate(const Action& action) const {
 
 Action CompilerTuner::Tune(const Action& action, const Allocation& allocation,
                            const Limits& limits) const {
-  return Tuned(action, allocation.cores, LimitsMemory(limits) ? 0 : allocation.memory);
+  // A wrapper may add -g, and the caller's object would then list the flags for the heap.
+  const bool keeps_heap =
+      LimitsMemory(limits) ||
+      (action.for_launcher && action.tool == Action::Tool::kGcc && IsScript(action.argv[0].text));
+  return Tuned(action, allocation.cores, keeps_heap ? 0 : allocation.memory);
 }
 
 Result<> CompilerTuner::CheckScratch(const Action& action, const std::string& folder) const {

@@ -35,7 +35,12 @@ def observe(folder, files, command, env, earlier=(), umask=0o022):
         os.link(write(folder / name, "from an earlier call\n", 0o640), folder / f"{name}.second")
     done = run(*command, cwd=folder, env=env, check=False, umask=umask, errors="replace")
     errors = re.sub(r"Compile time = .*", "", done.stderr)  # ptxas prints that.
-    return {"status": done.returncode, "out": done.stdout, "errors": errors, **files_in(folder)}
+    return {
+        "status": done.returncode,
+        "out": TEMPORARY_NAME.sub(b"", done.stdout.encode()),
+        "errors": errors,
+        **files_in(folder),
+    }
 
 
 def differences(served, plain):

@@ -21,7 +21,7 @@ SOURCES = {
     "src/a.cpp": 'extern "C" int value() { int idle; return 1; }\n',
     "src/main.cpp": 'extern "C" int value();\nint main() { return value(); }\n',
     "src/broken.cpp": "int broken = undeclared;\n",
-    "src/own.h": "inline int own() { return 2; }\n",
+    "src/b.c": "int other(void) { return 2; }\n",
     "src/k.cu": "__device__ int f();\n__global__ void k(int* p) { int idle; *p = 1; }\n",
     "src/broken.cu": "__global__ void k() { undeclared; }\n",
     "flags": '-O2 "-DTEXT=a b"\n@more',
@@ -54,7 +54,7 @@ HOST_KINDS = {
 KINDS = {
     **{f"g++-{name}": f"g++ {rest}" for name, rest in HOST_KINDS.items()},
     **{f"clang-{name}": f"clang++-22 {rest}" for name, rest in HOST_KINDS.items()},
-    "output-of-an-unknown-flag": "clang++-22 --serialize-diagnostics out/notes -c src/a.cpp -o out/a.o",
+    "output-of-an-unknown-flag": "gcc -aux-info=out/notes -c src/b.c -o out/a.o",
     "another-default-name": "clang++-22 -emit-llvm -c src/a.cpp",
     "linker-alone": "ld -r a.o main.o -o out/both.o",
     "cubin": f"{NVCC} -cubin src/k.cu -o out/k.cubin -Xptxas -v",
@@ -184,7 +184,7 @@ def test_an_input_that_is_spelled_with_two_slashes_does_not_move(node, tmp):
     ids=["flags by output", "strip", "rmdir", "ln"],
 )
 def test_a_wrapper_that_acts_on_its_output_does_so_through_the_launcher(node, tmp, files, body):
-    wrapper = script(tmp / "c++", body)
+    wrapper = script(tmp / "c++", f'exec {script(tmp / "inner", body)} "$@"')
     for output, earlier in (("out/a.o", []), ("out/b.o", []), ("out/a.o", ["latest"])):
         command = [wrapper, "-c", "src/a.cpp", "-o", output]
         plain, served = (

@@ -209,7 +209,7 @@ class TestStreams:
         compiler = write(tmp / "c++", text, 0o755)
         write(tmp / "a.cpp", SOURCE)
         for _ in range(2):
-            done = node.opkiln("cc", compiler, "-c", "a.cpp", cwd=tmp)
+            done = node.opkiln("cc", compiler, "-c", "a.cpp", "-o", "a.o", cwd=tmp)
             assert (done.stdout, done.stderr, node.compiles()) == ("compiling\n", "", 1)
 
     def test_a_file_that_the_compiler_adds_to_gets_each_line_once(self, node, tmp, prefix):

@@ -273,8 +273,8 @@ def test_overlapping_calls_in_two_of_pips_environments_get_their_own_headers(
 
     def start(name, value):
         header = write(tmp / f"pip-build-env-{name * 2}/value.h", f"#define VALUE {value}\n")
-        command = [gate.compiler, "-fPIC", f"-I{header.parent}", "-c", "a.cpp", "-o", f"{name}.o"]
-        return node.popen(node.program, "cc", *command, cwd=tmp)
+        command = [gate.compiler, "-fPIC", f"-I{header.parent}", "-c", "a.cpp"]
+        return node.popen(node.program, "cc", *command, "-o", header.with_name("a.o"), cwd=tmp)
 
     calls = [start("aaaa", values[0])]
     gate.wait()
@@ -286,7 +286,8 @@ def test_overlapping_calls_in_two_of_pips_environments_get_their_own_headers(
     # A result that was joined must not vouch for a third folder by the second one's files.
     for name, value in (("bbbb", values[1]), ("cccc", values[2])):
         start(name, value).communicate()
-    assert tuple(linked_value(tmp, f"{name}.o") for name in ("aaaa", "bbbb", "cccc")) == values
+    objects = sorted(tmp.glob("pip-build-env-*/a.o"))
+    assert tuple(linked_value(tmp, path) for path in objects) == values
     assert node.compiles() == len(set(values))
 
 

@@ -102,6 +102,24 @@ def test_a_store_of_0_4_serves_after_a_triton_job_has_replaced_its_daemon(node, 
     assert len(compilers_of(node)) == 1
 
 
+def test_the_launchers_results_of_0_5_serve_and_its_launcher_works_with_this_daemon(node, tmp):
+    write(tmp / "a.cpp", 'extern "C" int value() { return 1; }')
+    compile_call = ["cc", "g++", "-fPIC", "-MD", "-c", "a.cpp", "-o", "a.o"]
+    with old_program(node, "0.5.0"):
+        node.opkiln(*compile_call, cwd=tmp)
+    # This launcher replaces the older daemon, which is idle.
+    node.opkiln(*compile_call, cwd=tmp)
+    assert (node.compiles(), node.status()["hits"]) == (0, 1)
+    assert node.opkiln("why", "a.cpp").stdout.startswith("a.cpp: built")
+    for name in ("a.o", "a.d"):
+        (tmp / name).unlink()
+    with old_program(node, "0.5.0"):
+        node.opkiln(*compile_call, cwd=tmp)
+        node.opkiln("cc", "g++", "--coverage", "-c", "a.cpp", "-o", "b.o", cwd=tmp)
+    assert {"a.o", "a.d", "b.o", "b.gcno"} <= set(os.listdir(tmp))
+    assert (node.compiles(), node.status()["plain_by_reason"]["output"]) == (0, 1)
+
+
 def test_ranks_that_meet_its_daemon_together_all_get_their_op(node, op):
     with old_program(node):
         node.opkiln("start")

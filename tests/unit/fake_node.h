@@ -66,7 +66,7 @@ class EngineTest : public testing::Test {
   static v1::BuildRequest Call(const std::string& source) {
     v1::BuildRequest request;
     request.mutable_invocation()->set_directory("/");
-    for (const std::string& word : Words("/bin/true -c " + source))
+    for (const std::string& word : Words("/bin/true -o a.o -c " + source))
       request.mutable_invocation()->add_argv(word);
     return request;
   }

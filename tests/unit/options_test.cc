@@ -1,6 +1,7 @@
 #include "daemon/toolchain/options.h"
 
 #include "common/base/plain_reason.h"
+#include "daemon/exec/wrapper_scripts.h"
 #include "daemon/toolchain/debug_info.h"
 #include "daemon/toolchain/invocation.h"
 #include "daemon/toolchain/nvcc_quoting.h"
@@ -146,6 +147,17 @@ TEST(Invocation, NamesTheReasonToRunPlainly) {
     EXPECT_EQ(PlainCause::Of(ErrorOf(ParseInvocation(Words("/b/cc " + rest)))).name(), reason)
         << rest;
   }
+}
+
+TEST(WrapperScripts, AreRewrittenOnlyIfTheyJustPassTheirArgumentsOn) {
+  EXPECT_TRUE(
+      OnlyPassesArgumentsOn("#!/bin/sh\n# Uses $1.\nX=$SITE\nexec /opt/gcc $X \\\n \"$@\"\n"));
+  EXPECT_FALSE(OnlyPassesArgumentsOn("#!/usr/bin/python3\nimport sys\n"));
+  for (const std::string line :
+       {"gcc \"$@\"", "case $* in *dbg*) X=-g;; esac", "for word; do :; done", ". ./site.sh",
+        "echo ${4}", "exec gcc $3 \"$@\""})
+    EXPECT_FALSE(OnlyPassesArgumentsOn("#!/usr/bin/env bash\n" + line + "\nexec gcc \"$@\""))
+        << line;
 }
 
 TEST(Tuning, AddsNoFlagThatALauncherCallWouldRecord) {
