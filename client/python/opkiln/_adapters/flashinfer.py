@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def patch_folders(module: ModuleType) -> None:
-    # FLASHINFER_CUBIN_DIR cannot do this, since it would also win over the flashinfer-cubin package.
+    # FLASHINFER_CUBIN_DIR cannot do this: it would also win over the flashinfer-cubin package.
     cubins = Path(".cache/flashinfer/cubins")
     moved_to = os.environ.get("OPKILN_FLASHINFER_WORKSPACE")
     if not moved_to or getattr(module, "FLASHINFER_CUBIN_DIR", None) != moved_to / cubins:
