@@ -271,6 +271,7 @@ def compare(node, tmp, command, ahead, rest, after_header=lambda: None):
     def build(name, *launcher):
         source = tmp / f"src/{name}.cpp"
         words = [*launcher, *command, f"-DTORCH_EXTENSION_NAME={name}", "-MD", "-c", source]
+        words += ["-o", f"{name}.o"]
         done = run(*words, cwd=tmp, env=node.environment(), check=False)
         outputs = [tmp / f"{name}.o", tmp / f"{name}.d"] if done.returncode == 0 else []
         written = [hashlib.sha256(path.read_bytes()).hexdigest() for path in outputs]
