@@ -233,12 +233,12 @@ def test_a_setup_py_builds_through_it_and_hits_once_its_build_folder_is_gone(nod
         tmp / "out",
         project,
     ]
-    for hits in (0, 2):
+    for hits in (0, 3):
         shutil.rmtree(project / "build", ignore_errors=True)
         node.opkiln(
             "run", "--gpu", "sm_80", "--", *pip, *([] if isolated else ["--no-build-isolation"])
         )
-        assert (node.compiles(), node.status()["hits"]) == (2, hits)
+        assert (node.compiles(), node.status()["links"], node.status()["hits"]) == (2, 1, hits)
         assert gpu_code(next(project.glob("build/lib*/thing*.so"))) == ["sm_80.cubin"]
 
 
